@@ -18,7 +18,14 @@ func BenchmarkBoot(b *testing.B) {
 	k3sStart := n.number("systemctl show k3s --value -p ExecMainStartTimestampMonotonic") / 1e6
 	c.await("CoreDNS and the addon run", "", "wait", "--for=condition=Available", "--timeout=50s", "deployment", "--all", "-A")
 
-	const rest, processorTime = time.Minute, "systemctl show kiln-node --value -p CPUUsageNSec"
+	n.awaitProven()
+	n.await("pinned images", readyTimeout, func() error {
+		_, err := n.try("sudo ctr images list | grep -q kiln.pinned && ! pgrep -P $(systemctl show -P MainPID kiln-node)")
+		return err
+	})
+
+	// The span is that of the daemon's longest sleep.
+	const rest, processorTime = 5 * time.Minute, "systemctl show kiln-node --value -p CPUUsageNSec"
 	before := n.number(processorTime)
 	time.Sleep(rest)
 	used := n.number(processorTime) - before

@@ -143,6 +143,12 @@ func TestLiveApply(t *testing.T) {
 	n.expect("kiln-node status", "rolled back")
 	t.Log(n.run("kiln-node status; grep -E 'VmRSS|RssAnon' /proc/$(systemctl show -P MainPID kiln-node)/status; journalctl -q -o short-monotonic -u kiln-node"))
 
+	// At rest the daemon sleeps for minutes, so only an event can show these in time.
+	n.run("sudo ip address add 10.0.2.77/24 dev $(ip -o route get 10.0.2.2 | cut -d' ' -f3)")
+	n.awaitEvent("cat /run/kiln/status.json", "10.0.2.77")
+	n.run("sudo systemctl stop k3s")
+	n.awaitEvent("cat /etc/issue", "server, stopped")
+
 	// All of it holds after a reboot, with the key server down again.
 	keys.open.Store(false)
 	n.powerOff()
@@ -160,6 +166,15 @@ func TestLiveApply(t *testing.T) {
 			t.Errorf("the token is shown: %s", line)
 		}
 	}
+
+	n.awaitProven()
+	n.run("sudo date -s '+40 days'")
+	n.awaitEvent("journalctl -b -q -u kiln-node", "the clock has leapt")
+}
+
+func (n *node) awaitEvent(script, want string) {
+	n.t.Helper()
+	n.await("the daemon notices: "+want, time.Minute, func() error { return holds(want)(n.try(script)) })
 }
 
 // expect checks a command's output, and lets the test go on.

@@ -93,7 +93,7 @@ func Status(ctx context.Context) (r report.Report, err error) {
 	if err := json.Unmarshal(text, &r); err != nil {
 		return r, err
 	}
-	// At rest the daemon looks at k3s only now and then.
+	// The daemon may be busy, or stopped.
 	if r.K3s.State == supervisor.StateRunning {
 		if unit, err := new(service.K3s).Unit(ctx); err == nil && !unit.Active {
 			r.K3s.State, r.K3s.Proven = supervisor.StateStarting, false

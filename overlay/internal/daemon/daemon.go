@@ -20,11 +20,12 @@ import (
 	"kiln/overlay/internal/supervisor"
 )
 
-// How long the loop sleeps: while the network comes up, while k3s starts, and at rest.
+// How long the loop sleeps, unless an event wakes it: while the network comes up, while k3s starts,
+// and at rest.
 const (
 	networkPause = time.Second
 	busyPause    = 5 * time.Second
-	restPause    = 15 * time.Second
+	restPause    = 5 * time.Minute
 
 	mountPause = 10 * time.Second
 	// commandGrace is how long commands wait for a network, which one of them may be there to set up.

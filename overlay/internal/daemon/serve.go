@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
@@ -73,6 +74,10 @@ func Serve(ctx context.Context) error {
 		return err
 	}
 
+	go follow(ctx, "k3s.service", k3sService.FollowUnit)
+	go follow(ctx, "the node's addresses", found.onAddressChange)
+	go follow(ctx, "the clock", found.onClockSet)
+
 	tick := time.NewTimer(0)
 	var quiet <-chan time.Time
 	for {
@@ -81,7 +86,11 @@ func Serve(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case event := <-watcher.Events:
-			if name := filepath.Base(event.Name); name != "k3s.yaml" && name != lastBootName {
+			switch dir, name := filepath.Dir(event.Name), filepath.Base(event.Name); {
+			case dir == layout.StateDir && name == upgrade.RecordName:
+				found.raise()
+			case dir == layout.StateDir && !slices.Contains(sources.Dirs, event.Name): // the daemon's own files
+			case name != "k3s.yaml" && name != lastBootName:
 				quiet = time.After(quietTime)
 			}
 			continue
@@ -118,7 +127,7 @@ func open(fetched, found func()) (d *Daemon, _ *service.K3s, err error) {
 	if d.guard.node, err = upgrade.ThisNode(d.boot, d.image); err != nil {
 		return nil, nil, err
 	}
-	d.host = &host.Host{System: host.Linux{}, Persist: d.image.Persist}
+	d.host = &host.Host{System: host.Linux{}, Persist: d.image.Persist, KeysTried: found}
 	d.router.Host = d.host
 	d.data = &dataSource{
 		load: datasource.Load, changed: fetched, online: make(signal, 1),
@@ -156,7 +165,7 @@ func (d *Daemon) setUp(ctx context.Context, watcher *fsnotify.Watcher) {
 
 // watch is repeated at each change, as a folder may have been removed or made.
 func watch(watcher *fsnotify.Watcher) {
-	for _, dir := range append([]string{k3s.ConfigDir, k3s.DropinDir}, sources.Dirs...) {
+	for _, dir := range append([]string{k3s.ConfigDir, k3s.DropinDir, layout.StateDir}, sources.Dirs...) {
 		// The config partition is read-only, and may lack its config.d.
 		if os.MkdirAll(dir, 0o755) != nil {
 			continue

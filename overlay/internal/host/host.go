@@ -38,6 +38,8 @@ type Host struct {
 	System System
 	// Persist lists the paths under /etc that live on state.
 	Persist []string
+	// KeysTried, if set, is called from another goroutine after each try of a key URL.
+	KeysTried func()
 
 	users       map[string]plan.User
 	started     map[string]bool

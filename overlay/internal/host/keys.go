@@ -87,6 +87,9 @@ func (h *Host) fetchKeys(ctx context.Context, address string) {
 	began := time.Now()
 	// Only the end of ctx stops the retries, so the outcome tells nothing.
 	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
+		if h.KeysTried != nil {
+			defer h.KeysTried()
+		}
 		keys, err := h.downloadKeys(ctx, address)
 		h.keysLock.Lock()
 		defer h.keysLock.Unlock()

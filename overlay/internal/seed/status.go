@@ -37,6 +37,10 @@ type Status struct {
 	Error string `json:"error,omitempty"`
 }
 
+func (s Status) isAmiss() bool {
+	return s.Error != "" || !slices.Contains([]State{Applied, Seeded, Disabled, Skipped}, s.State)
+}
+
 // urgency orders states, so that a component of several files shows that of the worst.
 var urgency = []State{Applied, Disabled, Skipped, Differs, Pending, Removing, Clash, Failed}
 

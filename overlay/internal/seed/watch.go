@@ -18,9 +18,10 @@ import (
 const (
 	// gap parts two passes, so that a burst of changes costs one.
 	gap = time.Second
-	// retryPeriod follows an error, and restPeriod a pass that left nothing to wait for.
+	// retryPeriod follows an error, waitPeriod a pass that found something amiss, and restPeriod any other.
 	retryPeriod = 5 * time.Second
-	restPeriod  = time.Minute
+	waitPeriod  = time.Minute
+	restPeriod  = 5 * time.Minute
 	// settleTime is how long the cluster must differ before a server imposes its file. A server
 	// that has just started needs that time to enter its new image in the ledger.
 	settleTime = 30 * time.Second
@@ -64,6 +65,8 @@ func Watch(ctx context.Context, c Config, client *kube.Client, report func([]Sta
 		pause := restPeriod
 		if w.again {
 			pause = retryPeriod
+		} else if slices.ContainsFunc(statuses, Status.isAmiss) {
+			pause = waitPeriod
 		}
 		sleep(ctx, pause, w.wake)
 		sleep(ctx, gap, nil)

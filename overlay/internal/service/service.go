@@ -6,7 +6,6 @@ package service
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log"
 	"net/http"
 	"os"
@@ -30,7 +29,6 @@ import (
 )
 
 const (
-	unit = "k3s.service"
 	// runDir holds the copy of its config that k3s runs from. k3s.service names envFile.
 	runDir  = layout.RunDir + "/k3s"
 	envFile = runDir + "/env"
@@ -41,7 +39,7 @@ const (
 // K3s is the supervisor's Service on a real node.
 type K3s struct {
 	Image *manifest.Manifest
-	// Changed is called, from any goroutine, when Findings has something new.
+	// Changed is called, from any goroutine, when Findings or Health may have something new.
 	Changed func()
 	// Attend follows the node's Node object, whenever k3s is up.
 	Attend func(ctx context.Context, client *kube.Client, name string, server bool) error
@@ -58,18 +56,6 @@ type K3s struct {
 func WasStarted() bool {
 	_, err := os.Stat(envFile)
 	return err == nil
-}
-
-func (k *K3s) connect() error {
-	if k.systemd != nil && k.systemd.Connected() {
-		return nil
-	}
-	conn, err := dbus.NewWithContext(context.Background())
-	if err != nil {
-		return fmt.Errorf("cannot reach systemd: %w", err)
-	}
-	k.systemd = conn
-	return nil
 }
 
 // Start implements supervisor.Service.
@@ -183,41 +169,6 @@ func nodeName(setup *supervisor.Setup) string {
 		return setup.NodeName + "-" + strings.TrimSpace(string(id))
 	}
 	return setup.NodeName
-}
-
-// Unit is what systemd says of k3s.
-type Unit struct {
-	// Active means that k3s has reported ready and still runs.
-	Active, Stopped bool
-	// Ended means that k3s is starting over, after it has ended by itself.
-	Ended bool
-}
-
-// Unit asks systemd about k3s.
-func (k *K3s) Unit(ctx context.Context) (Unit, error) {
-	if err := k.connect(); err != nil {
-		return Unit{}, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	statuses, err := k.systemd.ListUnitsByNamesContext(ctx, []string{unit})
-	if err != nil || len(statuses) != 1 {
-		return Unit{}, errors.Join(errors.New("cannot ask systemd about k3s"), err)
-	}
-	status := statuses[0]
-	// systemd restarts k3s without end, so a failed unit is one that exited badly when told to stop.
-	down := status.ActiveState == "inactive" || status.ActiveState == "failed"
-	u := Unit{Active: status.ActiveState == "active", Stopped: down && status.JobType == "" || status.JobType == "stop"}
-	if u.Active || u.Stopped {
-		return u, nil
-	}
-	restarts, err := k.systemd.GetServicePropertyContext(ctx, unit, "NRestarts")
-	if err != nil {
-		return u, fmt.Errorf("cannot ask systemd about k3s: %w", err)
-	}
-	count, _ := restarts.Value.Value().(uint32)
-	u.Ended = count > 0 || strings.HasPrefix(status.SubState, "auto-restart")
-	return u, nil
 }
 
 // Health implements supervisor.Service.

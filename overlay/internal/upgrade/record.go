@@ -93,8 +93,11 @@ func (n *Node) step(what string) {
 	}
 }
 
+// RecordName is the file in StateDir that holds the Record.
+const RecordName = "upgrade.json"
+
 func (n *Node) entry() string       { return layout.EntryName(n.Image.RootHash) }
-func (n *Node) recordFile() string  { return filepath.Join(n.StateDir, "upgrade.json") }
+func (n *Node) recordFile() string  { return filepath.Join(n.StateDir, RecordName) }
 func (n *Node) stagingFile() string { return filepath.Join(n.StateDir, "upgrade.boot") }
 
 // Record reads the node's record.
