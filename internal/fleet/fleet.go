@@ -14,8 +14,8 @@ const Format = 1
 
 // The node writes the labels and its Status. A rollout writes the Request.
 const (
-	ImageLabel        = "kiln/image"
-	VersionLabel      = "kiln/version"
+	imageLabel        = "kiln/image"
+	versionLabel      = "kiln/version"
 	StatusAnnotation  = "kiln/status"
 	RequestAnnotation = "kiln/request"
 )
@@ -78,5 +78,5 @@ func Read[T any](annotations map[string]string, key string) *T {
 // Labels returns the labels of a node that runs an image.
 func Labels(image update.Summary) map[string]string {
 	version := strings.ReplaceAll(image.Version, "+", "_")
-	return map[string]string{ImageLabel: image.Name, VersionLabel: strings.TrimRight(version[:min(len(version), 63)], "-_.")}
+	return map[string]string{imageLabel: image.Name, versionLabel: strings.TrimRight(version[:min(len(version), 63)], "-_.")}
 }

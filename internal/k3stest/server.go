@@ -247,10 +247,10 @@ func (s *Server) WaitReady() {
 }
 
 // Kubectl runs kubectl as the admin and returns its output. The error holds what it complained of.
-func (s *Server) Kubectl(args ...string) (string, error) { return s.KubectlIn(nil, args...) }
+func (s *Server) Kubectl(args ...string) (string, error) { return s.kubectlIn(nil, args...) }
 
-// KubectlIn is Kubectl with standard input.
-func (s *Server) KubectlIn(input io.Reader, args ...string) (string, error) {
+// kubectlIn is Kubectl with standard input.
+func (s *Server) kubectlIn(input io.Reader, args ...string) (string, error) {
 	cmd := s.ns.command(append([]string{s.Path("kubectl")}, args...)...)
 	cmd.Env = append(cmd.Env, "HOME="+s.Root, "KUBECONFIG="+s.Kubeconfig())
 	var stderr bytes.Buffer

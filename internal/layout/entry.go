@@ -3,7 +3,7 @@ package layout
 // Files on the boot partition.
 const (
 	LoaderConfig = "loader/loader.conf"
-	UKIDir       = "EFI/Linux"
+	ukiDir       = "EFI/Linux"
 	PiConfig     = "config.txt"
 	// PiCmdline lies in the folder of an entry.
 	PiCmdline = "cmdline.txt"
@@ -16,4 +16,4 @@ const FamilyRaspberryPi = "raspberrypi"
 func EntryName(rootHash string) string { return "kiln-" + rootHash[:16] }
 
 // UKIPath returns where the UKI of an entry lies.
-func UKIPath(entry string) string { return UKIDir + "/" + entry + ".efi" }
+func UKIPath(entry string) string { return ukiDir + "/" + entry + ".efi" }

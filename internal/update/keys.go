@@ -12,8 +12,8 @@ import (
 // Faults of a signature.
 var (
 	ErrUnsigned   = errors.New("the update is not signed")
-	ErrNoKey      = errors.New("the running image holds no public key")
-	ErrForeignKey = errors.New("the update is not signed by a key that the running image holds")
+	errNoKey      = errors.New("the running image holds no public key")
+	errForeignKey = errors.New("the update is not signed by a key that the running image holds")
 )
 
 // EncodeKey returns a key's two halves as PEM files.
@@ -69,11 +69,11 @@ func (u *Update) Verify(keys []string) error {
 	}
 	switch {
 	case len(keys) == 0:
-		return ErrNoKey
+		return errNoKey
 	case !u.IsSigned():
 		return ErrUnsigned
 	case !slices.ContainsFunc(keys, signed):
-		return ErrForeignKey
+		return errForeignKey
 	}
 	return nil
 }

@@ -17,8 +17,8 @@ type Node struct {
 	Server bool `json:"server"`
 }
 
-// ErrOlder says that an image's version is below the running one's.
-var ErrOlder = errors.New("is older than the running image")
+// errOlder says that an image's version is below the running one's.
+var errOlder = errors.New("is older than the running image")
 
 // Admits returns why the node cannot move to an image, or nil.
 func (n Node) Admits(next Summary, allowOlder bool) error {
@@ -34,7 +34,7 @@ func (n Node) Admits(next Summary, allowOlder bool) error {
 	case step < 0 && n.Server:
 		return fmt.Errorf("k3s would go back from %s to %s, which its datastore would not survive; restore a backup on a fresh node instead", n.Image.K3s, next.K3s)
 	case !allowOlder && isOlder(next.Version, n.Image.Version):
-		return fmt.Errorf("%s %w, %s; add --allow-older if that is meant", next, ErrOlder, n.Image)
+		return fmt.Errorf("%s %w, %s; add --allow-older if that is meant", next, errOlder, n.Image)
 	}
 	return nil
 }

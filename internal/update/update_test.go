@@ -226,7 +226,7 @@ func TestSignatures(t *testing.T) {
 	own, other := PublicHalf(testKey), PublicHalf(ed25519.NewKeyFromSeed(noise(9, ed25519.SeedSize)))
 	signed, unsigned := get(t, openFile(t, writeFile(t, testKey))), get(t, openFile(t, writeFile(t, nil)))
 	must(t, signed.Verify([]string{other, "damaged", own}))
-	for want, got := range map[error]error{ErrForeignKey: signed.Verify([]string{other}), ErrNoKey: signed.Verify(nil), ErrUnsigned: unsigned.Verify([]string{own})} {
+	for want, got := range map[error]error{errForeignKey: signed.Verify([]string{other}), errNoKey: signed.Verify(nil), ErrUnsigned: unsigned.Verify([]string{own})} {
 		if !errors.Is(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}

@@ -27,13 +27,13 @@ type Cache struct {
 	checked sync.Map
 }
 
-// ErrOffline is the fault of an offline build that needs the network.
-var ErrOffline = errors.New("it is not both pinned and in the cache; run kiln lock with a network first, or leave out --offline")
+// errOffline is the fault of an offline build that needs the network.
+var errOffline = errors.New("it is not both pinned and in the cache; run kiln lock with a network first, or leave out --offline")
 
-// Reach returns ErrOffline if the network must not be used. A nil Cache allows it.
+// Reach returns errOffline if the network must not be used. A nil Cache allows it.
 func (c *Cache) Reach() error {
 	if c != nil && c.Offline {
-		return ErrOffline
+		return errOffline
 	}
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 	"kiln/internal/verity"
 )
 
-// ErrNotImage says that a file is not a raw kiln image.
-var ErrNotImage = errors.New("not a raw kiln image")
+// errNotImage says that a file is not a raw kiln image.
+var errNotImage = errors.New("not a raw kiln image")
 
 // Image is a disk image, read without booting it. On a disk that has booted it describes slot A.
 type Image struct {
@@ -86,13 +86,13 @@ func (i *Image) Close() error {
 func findPartition(r io.ReaderAt, size int64, name string) (*gpt.Table, *gpt.Partition, error) {
 	table, err := gpt.Read(r, size)
 	if errors.Is(err, gpt.ErrNoTable) {
-		return nil, nil, fmt.Errorf("%w: it has %w", ErrNotImage, err)
+		return nil, nil, fmt.Errorf("%w: it has %w", errNotImage, err)
 	} else if err != nil {
 		return nil, nil, err
 	}
 	p := table.Find(name)
 	if p == nil {
-		return nil, nil, fmt.Errorf("%w: it has no partition %s", ErrNotImage, name)
+		return nil, nil, fmt.Errorf("%w: it has no partition %s", errNotImage, name)
 	}
 	if p.End() > size {
 		return nil, nil, fmt.Errorf("the image is cut short: it has %d of %d bytes", size, table.DiskSize)

@@ -186,7 +186,7 @@ func TestSumsKeepOtherBoards(t *testing.T) {
 		t.Fatal(err)
 	}
 	build("new", "b.img")
-	if got := string(run(t, "sha256sum", "--strict", "-c", SumsFile)); got != "a.img: OK\nb.img: OK\n" {
+	if got := string(run(t, "sha256sum", "--strict", "-c", sumsFile)); got != "a.img: OK\nb.img: OK\n" {
 		t.Errorf("sha256sum says %q", got)
 	}
 }

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// SumsFile is the list of hashes in an output folder, as sha256sum -c reads it.
-const SumsFile = "SHA256SUMS"
+// sumsFile is the list of hashes in an output folder, as sha256sum -c reads it.
+const sumsFile = "SHA256SUMS"
 
 // Sums are the hashes of a build's files, by name.
 type Sums map[string]string
@@ -60,7 +60,7 @@ func (f sparseFile) ReadAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// Write puts the hashes in the SumsFile of dir. Lines for other files stay while those exist.
+// Write puts the hashes in the sumsFile of dir. Lines for other files stay while those exist.
 func (s Sums) Write(dir string) error {
 	sums, err := readSums(dir)
 	if err != nil {
@@ -71,12 +71,12 @@ func (s Sums) Write(dir string) error {
 	for _, name := range slices.Sorted(maps.Keys(sums)) {
 		text = fmt.Appendf(text, "%s  %s\n", sums[name], name)
 	}
-	path := filepath.Join(dir, SumsFile)
+	path := filepath.Join(dir, sumsFile)
 	return writeError(path, atomicwriter.WriteFile(path, text, 0o644))
 }
 
 func readSums(dir string) (map[string]string, error) {
-	text, err := os.ReadFile(filepath.Join(dir, SumsFile))
+	text, err := os.ReadFile(filepath.Join(dir, sumsFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

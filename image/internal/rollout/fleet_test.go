@@ -158,7 +158,7 @@ func TestFiveHundredNodes(t *testing.T) {
 	s.with(func() {
 		s.beforeUpgrade = func(node string) {
 			if node == "agent-200" {
-				if err := s.run.Do(t.Context(), io.Discard); !errors.Is(err, ErrLocked) {
+				if err := s.run.Do(t.Context(), io.Discard); !errors.Is(err, errLocked) {
 					t.Errorf("a second run gives %v", err)
 				}
 				interrupt()

@@ -29,15 +29,15 @@ type lease struct {
 	Until  time.Time `json:"until"`
 }
 
-// ErrLocked says that another run is under way.
-var ErrLocked = errors.New("another rollout is running")
+// errLocked says that another run is under way.
+var errLocked = errors.New("another rollout is running")
 
 func (l lease) excludedBy(node *corev1.Node) error {
 	other := fleet.Read[lease](node.Annotations, lockAnnotation)
 	if other == nil || other.ID == l.ID || time.Now().After(other.Until) {
 		return nil
 	}
-	return fmt.Errorf("%w, from %s; wait for it or, if it was killed, for %s", ErrLocked, other.Host, time.Until(other.Until).Round(time.Second))
+	return fmt.Errorf("%w, from %s; wait for it or, if it was killed, for %s", errLocked, other.Host, time.Until(other.Until).Round(time.Second))
 }
 
 // lock keeps other runs out until unlock. The context that it returns ends if the lock is lost.
@@ -66,7 +66,7 @@ func (r *Run) lock(ctx context.Context) (_ context.Context, unlock func(), _ err
 		defer close(done)
 		for sleep(ctx, lockLife/6) == nil {
 			// The API is away while its only server reboots, and so are other runs.
-			if err := r.claim(ctx, home, own, true); errors.Is(err, ErrLocked) {
+			if err := r.claim(ctx, home, own, true); errors.Is(err, errLocked) {
 				cancel(err)
 			}
 		}

@@ -59,8 +59,8 @@ func (s Step) isServer() bool { return s.Status != nil && s.Status.Server }
 // Plan is the steps in their order: servers, and then agents.
 type Plan []Step
 
-// NewPlan decides what to do with each node.
-func NewPlan(nodes []corev1.Node, target Target) (plan Plan) {
+// newPlan decides what to do with each node.
+func newPlan(nodes []corev1.Node, target Target) (plan Plan) {
 	for _, node := range nodes {
 		step := Step{Node: node.Name, Status: fleet.Read[fleet.Status](node.Annotations, fleet.StatusAnnotation)}
 		step.Action, step.Reason = step.decide(&node, target)

@@ -98,7 +98,7 @@ func TestPlan(t *testing.T) {
 		nodes = append([]corev1.Node{row.node}, nodes...)
 	}
 	var text strings.Builder
-	plan := NewPlan(nodes, target)
+	plan := newPlan(nodes, target)
 	must(t, plan.Print(&text))
 	for i, line := range strings.Split(strings.TrimSpace(text.String()), "\n")[1:] {
 		if line = strings.Join(strings.Fields(line), " "); !strings.HasPrefix(line, rows[i].node.Name) || !strings.Contains(line, rows[i].want) {

@@ -49,7 +49,7 @@ type Run struct {
 // Plan returns what the run would do now.
 func (r *Run) Plan(ctx context.Context) (Plan, error) {
 	nodes, err := r.list(ctx, r.Selector)
-	return NewPlan(nodes, r.Target), err
+	return newPlan(nodes, r.Target), err
 }
 
 // Do shows the plan and carries it out. After a node has failed, no further one is begun.

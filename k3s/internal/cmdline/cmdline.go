@@ -13,8 +13,8 @@ import (
 	"kiln/k3s/internal/flags"
 )
 
-// MaxWords bounds the work for one source.
-const MaxWords = 10_000
+// maxWords bounds the work for one source.
+const maxWords = 10_000
 
 // Line is a parsed command line.
 type Line struct {
@@ -39,8 +39,8 @@ func Parse(items []Item, found *diag.List) Line {
 		for range strings.FieldsSeq(item.Text) {
 			words++
 		}
-		if words > 2*MaxWords {
-			found.Errorf(item.At, "k3s's arguments are longer than the limit of %d words", MaxWords)
+		if words > 2*maxWords {
+			found.Errorf(item.At, "k3s's arguments are longer than the limit of %d words", maxWords)
 			return Line{}
 		}
 		p.items = append(p.items, Item{strings.TrimSpace(item.Text), item.At})

@@ -102,8 +102,8 @@ func (p Partition) findDefault() (entry string, offset int64, _ error) {
 	return "", 0, fmt.Errorf("%s on the boot partition names no kiln entry; put back its first line", p.selector())
 }
 
-// SetDefault makes an entry the default.
-func (p Partition) SetDefault(entry string) error {
+// setDefault makes an entry the default.
+func (p Partition) setDefault(entry string) error {
 	old, offset, err := p.findDefault()
 	if err != nil || old == entry {
 		return err
@@ -127,7 +127,7 @@ func (p Partition) Has(entry string) bool { return p.has(layout.UKIPath(entry)) 
 
 // Prune makes an entry the default and the only one.
 func (p Partition) Prune(keep string) error {
-	if err := p.SetDefault(keep); err != nil {
+	if err := p.setDefault(keep); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(p.path(trialEntry)); err != nil {

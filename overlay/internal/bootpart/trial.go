@@ -36,7 +36,7 @@ func (p Partition) Arm(entry string, trial layout.Trial) error {
 		if err := p.put(path.Join(entry, layout.PiCmdline), cmdline+"\n"); err != nil {
 			return err
 		}
-		return p.SetDefault(entry)
+		return p.setDefault(entry)
 	}
 	if err := p.put(trialEntry, "title kiln, on trial\nefi /"+layout.UKIPath(entry)+"\noptions "+cmdline+"\n"); err != nil {
 		return err
@@ -65,7 +65,7 @@ func (p Partition) cmdline(entry string) (string, error) {
 
 // Begin is the first act of a trial boot: it makes sure that the next boot is the fallback's.
 func (p Partition) Begin(trial layout.Trial) error {
-	if err := errors.Join(os.RemoveAll(p.path(trialEntry)), p.SetDefault(trial.Fallback)); err != nil {
+	if err := errors.Join(os.RemoveAll(p.path(trialEntry)), p.setDefault(trial.Fallback)); err != nil {
 		return err
 	}
 	return p.Note("")
@@ -94,5 +94,5 @@ func (p Partition) Commit(entry string) error {
 	if err := errors.Join(os.RemoveAll(p.path(trialEntry)), os.RemoveAll(p.path(noteFile))); err != nil {
 		return err
 	}
-	return p.SetDefault(entry)
+	return p.setDefault(entry)
 }

@@ -19,12 +19,12 @@ import (
 const (
 	k3osBaked = "/k3os/system/config.yaml"
 	k3osDir   = "/var/lib/rancher/k3os"
-	// StateDropins is the highest source, and the place to edit a running node's config.
-	StateDropins = layout.StateDir + "/config.d"
+	// stateDropins is the highest source, and the place to edit a running node's config.
+	stateDropins = layout.StateDir + "/config.d"
 )
 
 // Dirs are the folders in which config can change while a node runs.
-var Dirs = []string{layout.ConfigMount, layout.ConfigMount + "/config.d", k3osDir, k3osDir + "/config.d", StateDropins}
+var Dirs = []string{layout.ConfigMount, layout.ConfigMount + "/config.d", k3osDir, k3osDir + "/config.d", stateDropins}
 
 // Local is the config on a node's disk. A data source ranks between its two halves.
 type Local struct {
@@ -49,7 +49,7 @@ func Read(root string) *Local {
 		l.folder(layout.ConfigMount+"/config.d", isDropin),
 		l.folder(k3osDir, isMainConfig),
 		l.folder(k3osDir+"/config.d", isDropin),
-		l.folder(StateDropins, isDropin),
+		l.folder(stateDropins, isDropin),
 	)
 	return l
 }

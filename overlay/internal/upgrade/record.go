@@ -21,8 +21,8 @@ import (
 	"kiln/overlay/internal/store"
 )
 
-// DefaultDeadline is how long after the kernel's start a trial must be doing as well as the old image did.
-const DefaultDeadline = 10 * time.Minute
+// defaultDeadline is how long after the kernel's start a trial must be doing as well as the old image did.
+const defaultDeadline = 10 * time.Minute
 
 // Level is how well a node is doing.
 type Level int
@@ -125,8 +125,8 @@ func (n *Node) change(what string, edit func(*Record)) error {
 	return nil
 }
 
-// ErrBusy says that another upgrade holds the idle slot.
-var ErrBusy = errors.New("another upgrade or rollback is running; wait for it to end")
+// errBusy says that another upgrade holds the idle slot.
+var errBusy = errors.New("another upgrade or rollback is running; wait for it to end")
 
 // Claim keeps other upgrades out until the result is closed.
 func (n *Node) Claim() (io.Closer, error) {
@@ -134,7 +134,7 @@ func (n *Node) Claim() (io.Closer, error) {
 	if locked, err := lock.TryLock(); err != nil {
 		return nil, err
 	} else if !locked {
-		return nil, ErrBusy
+		return nil, errBusy
 	}
 	return lock, nil
 }

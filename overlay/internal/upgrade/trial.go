@@ -18,7 +18,7 @@ import (
 
 // Arm has the next boot try the image in the idle slot. Files are those that Stage has staged, if any.
 func (n *Node) Arm(image update.Summary, files []update.BootFile, c Conditions) error {
-	c.Deadline = cmp.Or(c.Deadline, DefaultDeadline)
+	c.Deadline = cmp.Or(c.Deadline, defaultDeadline)
 	err := n.change("record the trial", func(r *Record) {
 		r.Trial = &Trial{Image: image, From: n.Image, Conditions: c, ArmedIn: n.BootID, BootFiles: files}
 	})

@@ -141,7 +141,7 @@ func TestOneUpgradeAtATime(t *testing.T) {
 	claim, err := n.Claim()
 	must(t, err)
 	defer claim.Close()
-	if _, err := n.Claim(); !errors.Is(err, ErrBusy) {
+	if _, err := n.Claim(); !errors.Is(err, errBusy) {
 		t.Errorf("a second claim gives %v", err)
 	}
 }
@@ -196,7 +196,7 @@ func TestJudge(t *testing.T) {
 		{Down, Standing{Failing: true}, late, FallBack},
 		{Down, Standing{Level: Healthy}, late, Keep},
 	} {
-		trial := Trial{Conditions: Conditions{Before: c.before, Deadline: DefaultDeadline}}
+		trial := Trial{Conditions: Conditions{Before: c.before, Deadline: defaultDeadline}}
 		if got, why := trial.Judge(c.now, c.uptime); got != c.want {
 			t.Errorf("%+v: got %d (%s)", c, got, why)
 		}
