@@ -22,6 +22,7 @@ func BenchmarkPreloadedImages(b *testing.B) {
 			useCacheOf(b, "go", "image")
 			p := newProject(b)
 			p.build(b)
+			without, _ := p.build(b)
 			spec, err := os.ReadFile(p.spec)
 			check(b, err)
 			spec = append(spec, "disk: {slotSize: 8GiB}\nimages:\n"...)
@@ -30,10 +31,20 @@ func BenchmarkPreloadedImages(b *testing.B) {
 			}
 			check(b, os.WriteFile(p.spec, spec, 0o644))
 			syscall.Sync()
+			before := childrensProcessorTime(b)
 			seconds, peak := p.build(b)
-			report(b, map[string]float64{"build-s": seconds, "s/GB": seconds / float64(p.inspect(b).RootSize) * 1e9, "peak-MB": peak})
+			report(b, map[string]float64{
+				"processor-s": childrensProcessorTime(b) - before, "build-s": seconds, "peak-MB": peak,
+				"s/root-GB": seconds / float64(p.inspect(b).RootSize) * 1e9, "s/added-GB": (seconds - without) / float64(gigabytes),
+			})
 		})
 	}
+}
+
+func childrensProcessorTime(b *testing.B) (seconds float64) {
+	var usage syscall.Rusage
+	check(b, syscall.Getrusage(syscall.RUSAGE_CHILDREN, &usage))
+	return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e9
 }
 
 // bulkImage writes an OCI layout with one layer of random bytes. It streams them, because a child's
