@@ -50,7 +50,7 @@ func (t *translator) carryOver(v value.Value, f file) bool {
 		// k3s exits on a file that it cannot parse.
 		t.vital(func(v value.Value) {
 			for _, document := range t.documents(v, f) {
-				new(registries).read(document)
+				new(mergedRegistries).read(document)
 			}
 		})(v)
 	}

@@ -10,132 +10,98 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/k3s"
+	"kiln/overlay/internal/registries"
 	"kiln/overlay/internal/unitfile"
 	"kiln/overlay/internal/value"
 )
 
 const registriesFile = k3s.ConfigDir + "/registries.yaml"
 
-// registries is k3s's registries.yaml, merged by key.
-type registries struct {
-	Mirrors map[quoted]*mirror   `yaml:"mirrors,omitempty"`
-	Configs map[quoted]*registry `yaml:"configs,omitempty"`
-	at      diag.Pos
+// mergedRegistries is k3s.registries of all sources, merged by key.
+type mergedRegistries struct {
+	file registries.File
+	at   diag.Pos
 }
 
-type mirror struct {
-	Endpoint []quoted          `yaml:"endpoint,omitempty"`
-	Rewrite  map[quoted]quoted `yaml:"rewrite,omitempty"`
-}
-
-type registry struct {
-	Auth struct {
-		Username      quoted `yaml:"username,omitempty"`
-		Password      quoted `yaml:"password,omitempty"`
-		Auth          quoted `yaml:"auth,omitempty"`
-		IdentityToken quoted `yaml:"identity_token,omitempty"`
-	} `yaml:"auth,omitempty"`
-	TLS struct {
-		CAFile             quoted `yaml:"ca_file,omitempty"`
-		CertFile           quoted `yaml:"cert_file,omitempty"`
-		KeyFile            quoted `yaml:"key_file,omitempty"`
-		InsecureSkipVerify bool   `yaml:"insecure_skip_verify,omitempty"`
-	} `yaml:"tls,omitempty"`
-}
-
-// quoted is text that no YAML parser can take for anything else.
-type quoted string
-
-// MarshalYAML implements yaml.Marshaler.
-func (q quoted) MarshalYAML() (any, error) {
-	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: strings.ToValidUTF8(string(q), "?")}, nil
-}
-
-func intoQuoted(q *quoted) func(value.Value) {
-	return value.Into(q, func(v value.Value) quoted { return quoted(v.Text()) })
-}
-
-// entry returns the value of a key, which it adds if need be.
-func entry[K comparable, V any](m *map[K]*V, key K) *V {
-	if *m == nil {
-		*m = map[K]*V{}
-	}
-	if (*m)[key] == nil {
-		(*m)[key] = new(V)
-	}
-	return (*m)[key]
-}
-
-func (r *registries) read(v value.Value) {
+func (r *mergedRegistries) read(v value.Value) {
 	r.at = v.At
 	v.Read(value.Keys{
-		"mirrors": func(v value.Value) {
-			// A mirror with nothing under it turns on k3s's embedded registry for that host.
-			for _, host := range v.Entries() {
-				entry(&r.Mirrors, quoted(host.Key)).read(host)
-			}
-		},
-		"configs": func(v value.Value) {
-			for _, host := range v.Entries() {
-				entry(&r.Configs, quoted(host.Key)).read(host)
-			}
-		},
-		"auths": func(v value.Value) {
-			for _, host := range v.Entries() {
-				entry(&r.Configs, quoted(host.Key)).readAuth(host)
-			}
-		},
+		"mirrors": intoHosts(&r.file.Mirrors, readMirror),
+		"configs": intoHosts(&r.file.Configs, readRegistryConfig),
+		"auths":   intoHosts(&r.file.Configs, func(c *registries.Config, v value.Value) { readRegistryAuth(&c.Auth, v) }),
 	})
 }
 
-func (m *mirror) read(v value.Value) {
+// intoHosts keeps a host with nothing under it: as a mirror, that turns on k3s's embedded registry.
+func intoHosts[T any](hosts *map[registries.Text]T, read func(*T, value.Value)) func(value.Value) {
+	return func(v value.Value) {
+		if *hosts == nil {
+			*hosts = map[registries.Text]T{}
+		}
+		for _, host := range v.Entries() {
+			name := registries.Text(host.Key)
+			settings := (*hosts)[name]
+			read(&settings, host)
+			(*hosts)[name] = settings
+		}
+	}
+}
+
+func intoText(text *registries.Text) func(value.Value) {
+	return value.Into(text, func(v value.Value) registries.Text { return registries.Text(v.Text()) })
+}
+
+func readMirror(m *registries.Mirror, v value.Value) {
 	v.Read(value.Keys{
 		"endpoint": func(v value.Value) {
-			m.Endpoint = nil
+			m.Endpoints = nil
 			for _, item := range v.Items() {
 				if _, err := url.Parse("//" + strings.TrimPrefix(strings.TrimPrefix(item.Word(), "https://"), "http://")); err != nil {
 					item.Errorf("must be a URL such as https://mirror.example.com:5000")
 				}
-				m.Endpoint = append(m.Endpoint, quoted(item.Word()))
+				m.Endpoints = append(m.Endpoints, registries.Text(item.Word()))
 			}
 		},
 		"rewrite": func(v value.Value) {
-			if m.Rewrite == nil {
-				m.Rewrite = map[quoted]quoted{}
+			if m.Rewrites == nil {
+				m.Rewrites = map[registries.Text]registries.Text{}
 			}
 			for _, rule := range v.Entries() {
 				if _, err := regexp.Compile(rule.Key); err != nil {
 					rule.Errorf("is not a regular expression")
 				}
-				m.Rewrite[quoted(rule.Key)] = quoted(rule.Text())
+				m.Rewrites[registries.Text(rule.Key)] = registries.Text(rule.Text())
 			}
 		},
 	})
 }
 
-func (r *registry) read(v value.Value) {
-	v.Read(value.Keys{"auth": r.readAuth, "tls": func(v value.Value) {
-		v.Read(value.Keys{
-			"ca_file": intoQuoted(&r.TLS.CAFile), "cert_file": intoQuoted(&r.TLS.CertFile), "key_file": intoQuoted(&r.TLS.KeyFile),
-			"insecure_skip_verify": value.Into(&r.TLS.InsecureSkipVerify, value.Value.Bool),
-		})
-	}})
+func readRegistryConfig(c *registries.Config, v value.Value) {
+	v.Read(value.Keys{
+		"auth": func(v value.Value) { readRegistryAuth(&c.Auth, v) },
+		"tls": func(v value.Value) {
+			v.Read(value.Keys{
+				"ca_file": intoText(&c.TLS.CAFile), "cert_file": intoText(&c.TLS.CertFile), "key_file": intoText(&c.TLS.KeyFile),
+				"insecure_skip_verify": value.Into(&c.TLS.SkipVerify, value.Value.Bool),
+			})
+		},
+	})
 }
 
-func (r *registry) readAuth(v value.Value) {
+func readRegistryAuth(a *registries.Auth, v value.Value) {
 	v.Read(value.Keys{
-		"username": intoQuoted(&r.Auth.Username), "password": intoQuoted(&r.Auth.Password),
-		"auth": intoQuoted(&r.Auth.Auth), "identity_token": intoQuoted(&r.Auth.IdentityToken),
+		"username": intoText(&a.Username), "password": intoText(&a.Password),
+		"auth": intoText(&a.Auth), "identity_token": intoText(&a.IdentityToken),
 	})
 }
 
 // finishRegistries writes k3s.registries to the file that k3s will read.
 func (t *translator) finishRegistries(name string) {
 	r := t.registries
-	if len(r.Mirrors)+len(r.Configs) == 0 {
+	if len(r.file.Mirrors)+len(r.file.Configs) == 0 {
 		return
 	}
-	text, err := yaml.Marshal(r)
+	text, err := yaml.Marshal(r.file)
 	if err != nil {
 		t.report.Errorf(r.at, "cannot write k3s.registries: %v", err)
 		return

@@ -54,7 +54,7 @@ type translator struct {
 	commands   commands
 	mounts     mounts
 	files      files
-	registries registries
+	registries mergedRegistries
 	// lostJoin is an ignored key that looks meant to join a cluster.
 	lostJoin value.Value
 }
@@ -129,4 +129,15 @@ func into[T any](t *translator, l *list[T], read func(value.Value) []T) func(val
 			l.set(t.part, v, items)
 		}
 	}
+}
+
+// entry returns the value of a key, which it adds if need be.
+func entry[K comparable, V any](m *map[K]*V, key K) *V {
+	if *m == nil {
+		*m = map[K]*V{}
+	}
+	if (*m)[key] == nil {
+		(*m)[key] = new(V)
+	}
+	return (*m)[key]
 }

@@ -23,6 +23,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"kiln/internal/update"
+	"kiln/overlay/internal/registries"
 )
 
 const dockerHub, dockerHubAPI = "docker.io", "registry-1.docker.io"
@@ -34,31 +35,6 @@ type Network struct {
 	// MirrorsOnly is k3s's disable-default-registry-endpoint.
 	MirrorsOnly bool
 	Proxy       func(*http.Request) (*url.URL, error)
-}
-
-type registries struct {
-	Mirrors map[string]mirror   `yaml:"mirrors"`
-	Configs map[string]registry `yaml:"configs"`
-}
-
-type mirror struct {
-	Endpoints []string          `yaml:"endpoint"`
-	Rewrites  map[string]string `yaml:"rewrite"`
-}
-
-type registry struct {
-	Auth struct {
-		Username      string `yaml:"username"`
-		Password      string `yaml:"password"`
-		Auth          string `yaml:"auth"`
-		IdentityToken string `yaml:"identity_token"`
-	} `yaml:"auth"`
-	TLS struct {
-		CAFile     string `yaml:"ca_file"`
-		CertFile   string `yaml:"cert_file"`
-		KeyFile    string `yaml:"key_file"`
-		SkipVerify bool   `yaml:"insecure_skip_verify"`
-	} `yaml:"tls"`
 }
 
 // Find returns a board's update from the first of a name's mirrors, or else its registry, that has it.
@@ -83,7 +59,7 @@ func (n Network) sources(reference string) (sources []*update.Registry, _ error)
 	if err != nil {
 		return nil, err
 	}
-	var file registries
+	var file registries.File
 	// The parser's message may quote a password.
 	if yaml.Unmarshal(n.Registries, &file) != nil {
 		return nil, errors.New("cannot read registries.yaml; see kiln-node status")
@@ -95,11 +71,11 @@ func (n Network) sources(reference string) (sources []*update.Registry, _ error)
 	m := forHost(file.Mirrors, host)
 	endpoints := m.Endpoints
 	if !n.MirrorsOnly || len(endpoints) == 0 {
-		endpoints = append(endpoints, api)
+		endpoints = append(endpoints, registries.Text(api))
 	}
 	for i, endpoint := range endpoints {
 		source := &update.Registry{Repository: ref.Context().RepositoryStr(), Identifier: ref.Identifier(), Proxy: n.Proxy}
-		if source.Base, err = endpointURL(endpoint); err != nil {
+		if source.Base, err = endpointURL(string(endpoint)); err != nil {
 			return nil, fmt.Errorf("a mirror of %s in registries.yaml is not a URL", host)
 		}
 		isMirror := i < len(m.Endpoints)
@@ -107,12 +83,12 @@ func (n Network) sources(reference string) (sources []*update.Registry, _ error)
 			break
 		}
 		if isMirror {
-			source.Repository = m.rewrite(source.Repository)
+			source.Repository = rewrite(source.Repository, m.Rewrites)
 		}
 		if source.Base.Host != api {
 			source.Namespace = host
 		}
-		if err := forHost(file.Configs, strings.Replace(source.Base.Host, dockerHubAPI, dockerHub, 1)).configure(source); err != nil {
+		if err := configure(source, forHost(file.Configs, strings.Replace(source.Base.Host, dockerHubAPI, dockerHub, 1))); err != nil {
 			return nil, fmt.Errorf("cannot use the settings of %s in registries.yaml: %w", source.Base.Host, err)
 		}
 		sources = append(sources, source)
@@ -120,8 +96,8 @@ func (n Network) sources(reference string) (sources []*update.Registry, _ error)
 	return sources, nil
 }
 
-func forHost[T any](settings map[string]T, host string) T {
-	if found, ok := settings[host]; ok {
+func forHost[T any](settings map[registries.Text]T, host string) T {
+	if found, ok := settings[registries.Text(host)]; ok {
 		return found
 	}
 	return settings["*"]
@@ -143,23 +119,25 @@ func endpointURL(endpoint string) (*url.URL, error) {
 	return &url.URL{Scheme: cmp.Or(u.Scheme, "https"), Host: u.Host, Path: cmp.Or(strings.TrimRight(u.Path, "/"), "/v2")}, nil
 }
 
-func (m mirror) rewrite(repository string) string {
-	for _, pattern := range slices.Sorted(maps.Keys(m.Rewrites)) {
-		if form, err := regexp.Compile(pattern); err == nil && form.MatchString(repository) {
-			return form.ReplaceAllString(repository, m.Rewrites[pattern])
+func rewrite(repository string, rules map[registries.Text]registries.Text) string {
+	for _, pattern := range slices.Sorted(maps.Keys(rules)) {
+		if form, err := regexp.Compile(string(pattern)); err == nil && form.MatchString(repository) {
+			return form.ReplaceAllString(repository, string(rules[pattern]))
 		}
 	}
 	return repository
 }
 
-func (r registry) configure(source *update.Registry) error {
+func configure(source *update.Registry, c registries.Config) error {
 	source.Login = authn.Anonymous
-	if login := (authn.AuthConfig{Username: r.Auth.Username, Password: r.Auth.Password, Auth: r.Auth.Auth, IdentityToken: r.Auth.IdentityToken}); login != (authn.AuthConfig{}) {
-		source.Login = authn.FromConfig(login)
+	if a := c.Auth; a != (registries.Auth{}) {
+		source.Login = authn.FromConfig(authn.AuthConfig{
+			Username: string(a.Username), Password: string(a.Password), Auth: string(a.Auth), IdentityToken: string(a.IdentityToken),
+		})
 	}
-	source.TLS = &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: r.TLS.SkipVerify}
-	if r.TLS.CAFile != "" {
-		authority, err := os.ReadFile(r.TLS.CAFile)
+	source.TLS = &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.TLS.SkipVerify}
+	if c.TLS.CAFile != "" {
+		authority, err := os.ReadFile(string(c.TLS.CAFile))
 		if err != nil {
 			return err
 		}
@@ -168,8 +146,8 @@ func (r registry) configure(source *update.Registry) error {
 		}
 		source.TLS.RootCAs.AppendCertsFromPEM(authority)
 	}
-	if r.TLS.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(r.TLS.CertFile, r.TLS.KeyFile)
+	if c.TLS.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(string(c.TLS.CertFile), string(c.TLS.KeyFile))
 		source.TLS.Certificates = []tls.Certificate{pair}
 		return err
 	}
@@ -178,10 +156,10 @@ func (r registry) configure(source *update.Registry) error {
 
 // Secrets returns the passwords and tokens in registries.yaml.
 func (n Network) Secrets() (secrets []string) {
-	var file registries
+	var file registries.File
 	_ = yaml.Unmarshal(n.Registries, &file) // k3s cannot have logged what it could not read
-	for _, r := range file.Configs {
-		secrets = append(secrets, r.Auth.Password, r.Auth.Auth, r.Auth.IdentityToken)
+	for _, c := range file.Configs {
+		secrets = append(secrets, string(c.Auth.Password), string(c.Auth.Auth), string(c.Auth.IdentityToken))
 	}
 	return secrets
 }

@@ -239,3 +239,20 @@ configs:
 	_, err := Network{Registries: []byte("configs: {x: {tls: {ca_file: " + os.DevNull + "/none}}}\nmirrors: {'*': {endpoint: [x]}}")}.sources("edge")
 	wantError(t, err, "settings of x in registries.yaml")
 }
+
+func TestAnEmptyMirrorHidesTheWildcard(t *testing.T) {
+	const file = "mirrors:\n  registry.example:\n  '*': {endpoint: [any.example]}\nconfigs:\n  registry.example:\n"
+	sources, err := Network{Registries: []byte(file)}.sources("registry.example/edge")
+	must(t, err)
+	if len(sources) != 1 || sources[0].Base.Host != "registry.example" {
+		t.Errorf("got %d sources, the first at %s", len(sources), sources[0].Base)
+	}
+}
+
+func TestSecretsAreEveryKindOfLogin(t *testing.T) {
+	const file = "configs:\r\n  a: {auth: {username: puller, password: 0123}}\r\n  b: {auth: {auth: dTpw, identity_token: yes}}\r\n  c:\r\n"
+	got := slices.DeleteFunc(Network{Registries: []byte(file)}.Secrets(), func(s string) bool { return s == "" })
+	if slices.Sort(got); !slices.Equal(got, []string{"0123", "dTpw", "yes"}) {
+		t.Errorf("got %q", got)
+	}
+}
