@@ -5,6 +5,7 @@ package manifest
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"time"
 )
 
@@ -85,6 +86,15 @@ type Package struct {
 	Version string `json:"version"`
 	// Size counts the bytes that the package has in the image.
 	Size int64 `json:"size"`
+}
+
+// Read parses the manifest in a file.
+func Read(file string) (*Manifest, error) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(data)
 }
 
 // Parse reads a manifest of this format or an earlier one.

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"kiln/internal/cli"
@@ -21,11 +20,7 @@ import (
 
 // InstallRequest prints what the config asks of the installer, which calls it. There is no network yet.
 func InstallRequest(ctx context.Context, w io.Writer) error {
-	text, err := os.ReadFile(layout.ManifestFile)
-	if err != nil {
-		return err
-	}
-	image, err := manifest.Parse(text)
+	image, err := manifest.Read(layout.ManifestFile)
 	if err != nil {
 		return err
 	}

@@ -94,11 +94,7 @@ func run(t *trial) error {
 
 // prepareRoot runs inside the real root, and makes it what systemd expects.
 func prepareRoot(d *disk, cmdline layout.Cmdline) error {
-	text, err := os.ReadFile(layout.ManifestFile)
-	if err != nil {
-		return err
-	}
-	image, err := manifest.Parse(text)
+	image, err := manifest.Read(layout.ManifestFile)
 	if err != nil {
 		return err
 	}
@@ -124,7 +120,8 @@ func prepareRoot(d *disk, cmdline layout.Cmdline) error {
 		return err
 	}
 	say("starting %s %s from slot %s of %s", image.Name, image.Version, boot.Slot, boot.Disk)
-	if text, err = json.Marshal(boot); err != nil {
+	text, err := json.Marshal(boot)
+	if err != nil {
 		return err
 	}
 	return os.WriteFile(layout.BootFile, text, 0o644)

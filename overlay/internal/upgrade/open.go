@@ -24,10 +24,7 @@ func Booted() (boot layout.Boot, _ *manifest.Manifest, _ error) {
 	if err != nil {
 		return boot, nil, fmt.Errorf("this machine has not booted a kiln image: %w", err)
 	}
-	if text, err = os.ReadFile(layout.ManifestFile); err != nil {
-		return boot, nil, err
-	}
-	image, err := manifest.Parse(text)
+	image, err := manifest.Read(layout.ManifestFile)
 	return boot, image, err
 }
 
