@@ -40,6 +40,10 @@ type Plan struct {
 	Diagnostics     diag.List
 }
 
+// K3sWaits reports whether a fault keeps k3s from starting on this plan. Both `kiln translate` and
+// the node ask here, and nowhere else.
+func (p *Plan) K3sWaits() bool { return p.K3s.Broken }
+
 // K3s says how to run k3s.
 type K3s struct {
 	// Broken means that a fault may have changed what the config says of k3s, so the rest of this
