@@ -15,6 +15,7 @@ import (
 	"kiln/internal/manifest"
 	"kiln/internal/yamldoc"
 	"kiln/k3s"
+	"kiln/k3s/recipe"
 	"kiln/overlay"
 )
 
@@ -50,6 +51,9 @@ func outline(s *spec.Spec) *manifest.Manifest {
 		Format: manifest.Format, Name: s.Name, Version: s.Version, Components: s.Components, SlotSize: int64(s.Disk.SlotSize),
 		K3s: manifest.K3s{Source: s.K3s.Source, Flannel: s.K3s.Flannel}, PublicKeys: s.Signing.Trusted,
 	}
+	if m.K3s.Version = s.K3s.Version; s.K3s.Source == manifest.SourceBuild {
+		m.K3s.Version = recipe.Version
+	}
 	for _, addon := range s.Addons {
 		m.Addons = append(m.Addons, manifest.Addon{Name: addon.Name, Mode: addon.Mode})
 	}
@@ -57,7 +61,7 @@ func outline(s *spec.Spec) *manifest.Manifest {
 }
 
 // Translate shows what a node that runs the image of specFile would do for the given config sources.
-func Translate(specFile string, sources []overlay.Source) (*overlay.Translation, error) {
+func Translate(specFile string, sources []overlay.Source, onDisk ...k3s.File) (*overlay.Translation, error) {
 	s, baked, err := loadSpec(specFile, nil)
 	if err != nil {
 		return nil, err
@@ -65,7 +69,7 @@ func Translate(specFile string, sources []overlay.Source) (*overlay.Translation,
 	if baked != nil {
 		sources = slices.Insert(slices.Clone(sources), 0, overlay.Source{Name: string(s.Config), Data: baked, Baked: true})
 	}
-	return overlay.Translate(sources, outline(s)), nil
+	return overlay.Translate(sources, outline(s), onDisk...), nil
 }
 
 // checkConfig reads a config file, if one is named, and translates it as a node that runs the image would.

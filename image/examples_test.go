@@ -26,6 +26,7 @@ func checkFolder(t *testing.T, dir string) {
 			continue
 		}
 		checked++
+		data = []byte(strings.ReplaceAll(string(data), "replace-this-", "k7q2-")) // as a user would
 		if translation, err := Translate(specFile, []overlay.Source{{Name: file, Data: data}}); err != nil {
 			t.Error(err)
 		} else if len(translation.Diagnostics) > 0 {

@@ -70,6 +70,7 @@ func TestYAMLExamplesLoad(t *testing.T) {
 	eachExample(t, "yaml", func(t *testing.T, page, block string) {
 		dir := t.TempDir()
 		file := filepath.Join(dir, "kiln.yaml")
+		block = strings.ReplaceAll(block, "replace-this-", "k7q2-") // as a user would
 		var err error
 		switch page := filepath.Base(page); {
 		case slices.Contains(configPages, page):
