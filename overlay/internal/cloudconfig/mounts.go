@@ -21,6 +21,7 @@ const unitDir = "/etc/systemd/system/"
 type mounts struct {
 	byPath map[string]*mount
 	setups list[value.Value]
+	disks  disks
 }
 
 type mount struct {

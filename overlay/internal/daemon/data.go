@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"kiln/internal/diag"
+	"kiln/overlay/internal/cloudconfig"
 	"kiln/overlay/internal/datasource"
 	"kiln/overlay/internal/plan"
+	"kiln/overlay/internal/sources"
 )
 
 // reading is what the data source has given so far.
@@ -40,6 +42,13 @@ type dataSource struct {
 	loading sync.Mutex
 	lock    sync.Mutex
 	last    reading
+}
+
+// followData returns what the data sources have given for the config on the node's disk.
+func (d *Daemon) followData(ctx context.Context, local *sources.Local) reading {
+	return d.data.follow(ctx, local.Cmdline, func(fetched []plan.Source) []string {
+		return cloudconfig.Translate(local.With(fetched), d.image).DataSources
+	})
 }
 
 // follow returns the latest reading. names says which data sources the config names, given fetched

@@ -1,5 +1,7 @@
 package plan
 
+import "encoding/json"
+
 // Kind says how a source's bytes are read.
 type Kind string
 
@@ -16,6 +18,8 @@ const (
 	NetworkConfig Kind = "network-config"
 	// Cmdline is the kernel's command line.
 	Cmdline Kind = "cmdline"
+	// Included is the content of an Include. It is read where a config names its URL, and nowhere else.
+	Included Kind = "included"
 )
 
 // Source is one input of a translation. The zero Kind means Config.
@@ -24,6 +28,17 @@ type Source struct {
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
 	Data []byte `json:"data"`
+	// URL says which Include this is the content of. It may hold a secret.
+	URL string `json:"url,omitempty"`
+	// Instance is what a cloud adds to its MetaData for templates, in the form of cloud-init's instance-data.json.
+	Instance json.RawMessage `json:"instance,omitempty"`
 	// Err says why there is no Data. It becomes a diagnostic, and k3s waits.
 	Err error `json:"-"`
+}
+
+// Include is a URL that a config names with #include.
+type Include struct {
+	URL string
+	// Once limits it to one fetch for each instance.
+	Once bool
 }
