@@ -42,8 +42,8 @@ func Text(data []byte) ([]byte, error) {
 // Parse returns the root of each document that is not empty, with aliases replaced by their targets.
 // Its error is a diag.Diagnostic.
 func Parse(file string, data []byte) ([]*yaml.Node, error) {
-	if len(data) > MaxSize {
-		return nil, diag.Errorf(diag.Pos{File: file}, "is larger than the limit of %d MiB", MaxSize>>20)
+	if err := CheckBulk(file, data); err != nil {
+		return nil, err
 	}
 	text, err := Text(data)
 	if err != nil {
