@@ -17,19 +17,20 @@ var priorities = []string{"required", "important", "standard"}
 // candidate is a package with its relations parsed.
 type candidate struct {
 	lock.Package
-	version  version.Version
-	depends  []dependency.Relation
-	provides []dependency.Possibility
+	version             version.Version
+	depends             []dependency.Relation
+	provides, conflicts []dependency.Possibility
 }
 
 func newCandidate(p lock.Package) (*candidate, error) {
 	v, versionErr := version.Parse(p.Version)
 	depends, dependsErr := dependency.Parse(p.Depends)
 	provides, providesErr := dependency.Parse(p.Provides)
-	if err := cmp.Or(versionErr, dependsErr, providesErr); err != nil {
+	conflicts, conflictsErr := dependency.Parse(p.Conflicts)
+	if err := cmp.Or(versionErr, dependsErr, providesErr, conflictsErr); err != nil {
 		return nil, fmt.Errorf("cannot read the version and dependencies of package %s: %w", p.Name, err)
 	}
-	return &candidate{p, v, depends.Relations, provides.GetAllPossibilities()}, nil
+	return &candidate{p, v, depends.Relations, provides.GetAllPossibilities(), conflicts.GetAllPossibilities()}, nil
 }
 
 func (c *candidate) isBackport() bool { return c.Suite == backports }
@@ -57,6 +58,17 @@ func (c *candidate) satisfies(want dependency.Possibility) bool {
 		v, err := version.Parse(provided.Version.Number)
 		return err == nil && want.Version.SatisfiedBy(v)
 	})
+}
+
+// conflictsWith holds whichever of the two declares it. A package may conflict with a name that it
+// provides itself, and with packages of other architectures, of which a root has none.
+func (c *candidate) conflictsWith(other *candidate) bool {
+	declares := func(a, b *candidate) bool {
+		return slices.ContainsFunc(a.conflicts, func(with dependency.Possibility) bool {
+			return (with.Arch == nil || with.Arch.CPU == "any" || with.Arch.CPU == b.Arch) && b.satisfies(with)
+		})
+	}
+	return c.Name != other.Name && (declares(c, other) || declares(other, c))
 }
 
 // catalog is what a resolver may choose from.

@@ -57,6 +57,8 @@ type Request struct {
 	Packages, Alone []string
 	// Skip are dependencies to do without. One that is also asked for by name is installed.
 	Skip []string
+	// Needs are met last, like a Depends line: "a | virtual" takes a unless another package provides virtual.
+	Needs string
 }
 
 // Package is an unpacked package.
@@ -160,11 +162,21 @@ func (a *Archive) unpack(ctx context.Context, pin lock.Package) error {
 
 func (a *Archive) download(ctx context.Context, pin lock.Package) (cache.Blob, error) {
 	released, _ := time.Parse(time.DateOnly, pin.Released) // only the snapshot archive needs it
-	base := a.mirror(pin.Suite).url(released)
-	blob, err := a.Fetch.LimitedBlob(ctx, base+"/"+pin.Path, pin.SHA256, pin.Size)
-	if errors.Is(err, fetch.ErrNotFound) {
-		err = fmt.Errorf("%w; mirrors drop old versions, so move the pin of %s with kiln lock --update, or set %s=%s to use Debian's snapshot archive",
-			err, pin.Name, mirrorVariable, snapshot)
+	return a.downloadFrom(ctx, pin, a.mirror(pin.Suite).packageURLs(released))
+}
+
+// downloadFrom goes on to the next archive only if one no longer has the package.
+func (a *Archive) downloadFrom(ctx context.Context, pin lock.Package, archives []string) (cache.Blob, error) {
+	blob, err := a.Fetch.LimitedBlob(ctx, archives[0]+"/"+pin.Path, pin.SHA256, pin.Size)
+	switch {
+	case !errors.Is(err, fetch.ErrNotFound):
+		return blob, err
+	case len(archives) == 1:
+		return blob, fmt.Errorf("%w; mirrors drop old versions, so move the pin of %s with kiln lock --update, "+
+			"or use Debian's snapshot archive with %s=%s", err, pin.Name, mirrorVariable, snapshot)
+	}
+	if blob, err = a.downloadFrom(ctx, pin, archives[1:]); err != nil {
+		err = fmt.Errorf("%s %s has left the mirror: %w", pin.Name, pin.Version, err)
 	}
 	return blob, err
 }

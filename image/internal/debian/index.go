@@ -27,7 +27,8 @@ var (
 	suites     = []string{stable, security, updates, backports}
 	components = []string{"main", "non-free-firmware"}
 	// keptFields are a third of an index, and all that resolving needs.
-	keptFields = []string{"Package", "Version", "Architecture", "Priority", "Pre-Depends", "Depends", "Provides", "Filename", "Size", "SHA256"}
+	keptFields = strings.Fields(`
+		Package Version Architecture Priority Pre-Depends Depends Provides Conflicts Filename Size SHA256`)
 )
 
 const (
@@ -54,7 +55,7 @@ func (o offer) candidate() (*candidate, error) {
 		Suite: o.from.suite, Released: o.from.date.Format(time.DateOnly),
 		Path: o.text.field("Filename"), SHA256: o.text.field("SHA256"), Size: size,
 		Depends:  strings.Trim(o.text.field("Pre-Depends")+", "+o.text.field("Depends"), ", "),
-		Provides: o.text.field("Provides"),
+		Provides: o.text.field("Provides"), Conflicts: o.text.field("Conflicts"),
 	}
 	if priority := o.text.field("Priority"); slices.Contains(priorities, priority) {
 		p.Priority = priority

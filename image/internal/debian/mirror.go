@@ -14,8 +14,27 @@ const mirrorVariable = "KILN_DEBIAN_MIRROR"
 // snapshot, in place of a mirror's URL, stands for Debian's snapshot archive.
 const snapshot = "snapshot"
 
+// Debian's own archives. Their content is signed, so plain HTTP serves, and proxies can cache it.
+const (
+	mainArchive     = "http://ftp.debian.org/debian"
+	securityArchive = "http://security.debian.org/debian-security"
+	snapshotArchive = "https://snapshot.debian.org/archive"
+)
+
 // mirror is the URL of an archive or, if that is snapshot, the archive's name there.
-type mirror struct{ base, archive string }
+type mirror struct {
+	base, archive string
+	// named says that the user chose it for kiln, as at a closed site, so no other is asked.
+	named bool
+}
+
+// packageURLs returns where to look, in turn, for a package that an index of the given day listed.
+func (m mirror) packageURLs(day time.Time) []string {
+	if m.named {
+		return []string{m.url(day)}
+	}
+	return []string{m.url(day), mirror{base: snapshot, archive: m.archive}.url(day)}
+}
 
 // url returns the folder that holds dists and pool, as they were soon after the given day.
 func (m mirror) url(day time.Time) string {
@@ -26,30 +45,33 @@ func (m mirror) url(day time.Time) string {
 		day = time.Now()
 	}
 	// Any time names the last snapshot before it, and a day's index is taken in by the next noon.
-	return "https://snapshot.debian.org/archive/" + m.archive + "/" + day.UTC().AddDate(0, 0, 1).Format("20060102") + "T120000Z"
+	return snapshotArchive + "/" + m.archive + "/" + day.UTC().AddDate(0, 0, 1).Format("20060102") + "T120000Z"
 }
 
 func (a *Archive) mirror(suite string) mirror {
 	return chooseMirror(suite, a.Mirrors, os.Getenv(mirrorVariable), os.DirFS("/"))
 }
 
-// chooseMirror takes the spec's mirror, else the environment's, else the host's, else the snapshot archive.
+// chooseMirror takes the spec's mirror, else the environment's, else the host's, else Debian's own.
 func chooseMirror(suite string, fromSpec map[string]string, fromEnv string, host fs.FS) mirror {
 	base := cleanURL(cmp.Or(fromSpec["debian"], fromEnv))
 	securityBase := cleanURL(fromSpec["debian-security"])
+	named := base != "" || suite == security && securityBase != ""
 	if base == "" {
 		hostBase, hostSecurity := aptMirrors(host)
-		base, securityBase = cmp.Or(hostBase, snapshot), cmp.Or(securityBase, hostSecurity)
+		base, securityBase = cmp.Or(hostBase, mainArchive), cmp.Or(securityBase, hostSecurity)
 	}
 	switch {
 	case suite != security:
-		return mirror{base, "debian"}
+		return mirror{base, "debian", named}
 	case securityBase != "":
-		return mirror{securityBase, "debian-security"}
+		return mirror{securityBase, "debian-security", named}
 	case base == snapshot:
-		return mirror{snapshot, "debian-security"}
+		return mirror{snapshot, "debian-security", named}
+	case base == mainArchive:
+		return mirror{securityArchive, "debian-security", named}
 	}
-	return mirror{base + "-security", "debian-security"}
+	return mirror{base + "-security", "debian-security", named}
 }
 
 func cleanURL(url string) string { return strings.TrimRight(strings.TrimSpace(url), "/") }

@@ -25,7 +25,7 @@ func hostArchive(t *testing.T) *Archive {
 		t.Fatal(err)
 	}
 	a := &Archive{Fetch: &fetch.Client{Cache: c}, Cache: c, Lock: lock.New(filepath.Join(t.TempDir(), "kiln.lock")), Progress: progress.New(os.Stderr)}
-	if a.mirror(stable).base == snapshot {
+	if base := a.mirror(stable).base; base == snapshot || base == mainArchive {
 		t.Fatalf("this test needs a Debian mirror in apt's sources or %s", mirrorVariable)
 	}
 	return a

@@ -1,6 +1,8 @@
 package debian
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -23,7 +25,7 @@ func TestChooseMirror(t *testing.T) {
 		"spec first":     {spec: files{"debian": "http://spec/debian/"}, env: "http://env", host: host, want: "http://spec/debian", security: "http://spec/debian-security"},
 		"environment":    {spec: files{"debian-security": "http://s"}, env: "http://env", host: host, want: "http://env", security: "http://s"},
 		"one-line":       {host: host, want: "http://host/debian", security: "http://safe/s"},
-		"no apt":         {want: old + day, security: old + "-security" + day},
+		"no apt":         {want: mainArchive, security: securityArchive},
 		"named snapshot": {env: "snapshot", host: host, want: old + day, security: old + "-security" + day},
 		"Ubuntu and vendors": {host: files{list: `deb http://u/ubuntu noble main
 			deb http://u/ubuntu noble-security main
@@ -33,7 +35,7 @@ func TestChooseMirror(t *testing.T) {
 			# deb http://off/debian trixie main
 			deb-src http://src/debian trixie main
 			deb cdrom:[Debian 13]/ trixie main
-			deb [`}, want: old + day, security: old + "-security" + day},
+			deb [`}, want: mainArchive, security: securityArchive},
 		"options": {host: files{list: "\ufeffdeb [ arch=amd64 ] http://a/debian/ stable main # near\r\n"}, want: "http://a/debian", security: "http://a/debian-security"},
 		"deb822": {host: files{sources: "Types: deb\r\nURIs: http://off/debian\r\nSuites: trixie\r\nComponents: main\r\nEnabled: No\r\n\r\n" +
 			"types: deb-src deb\r\n# note\r\nuris: http://a/d\r\nsuites:\r\n trixie\r\n trixie-updates\r\ncomponents: contrib main"},
@@ -52,5 +54,36 @@ func TestChooseMirror(t *testing.T) {
 				t.Errorf("%s: %s is at %s, want %s", name, suite, got, want)
 			}
 		}
+	}
+}
+
+func TestOnlyAnUnnamedMirrorIsBackedByTheSnapshotArchive(t *testing.T) {
+	day := time.Date(2025, 8, 9, 0, 0, 0, 0, time.UTC)
+	for env, want := range map[string][]string{
+		"":            {mainArchive, "https://snapshot.debian.org/archive/debian/20250810T120000Z"},
+		"http://site": {"http://site"},
+	} {
+		if got := chooseMirror(stable, nil, env, fstest.MapFS{}).packageURLs(day); !slices.Equal(got, want) {
+			t.Errorf("with the mirror %q, packages come from %q", env, got)
+		}
+	}
+}
+
+func TestAPinThatIsGoneComesFromTheNextArchive(t *testing.T) {
+	packages := []pkg{{Name: "gone"}, {Name: "here"}}
+	s, old := newSite(t, packages...), newSite(t, packages...)
+	s.Alter("pool/gone", func([]byte) []byte { return nil })
+	a := s.archive()
+	pins, err := a.Resolve(t.Context(), Request{Set: "root", Arch: "amd64", Packages: []string{"gone", "here"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, pin := range pins {
+		if _, err := a.downloadFrom(t.Context(), pin, []string{s.Mirrors["debian"], old.Mirrors["debian"]}); err != nil {
+			t.Error(err)
+		}
+	}
+	if asked := strings.Join(old.Requests(), " "); asked != "/debian/pool/gone_1_all.deb" {
+		t.Errorf("the second archive was asked for %q", asked)
 	}
 }

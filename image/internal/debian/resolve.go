@@ -29,13 +29,15 @@ type need struct {
 	deferred bool
 }
 
-// resolver picks packages as apt does on an empty system, but for Recommends and Conflicts.
+// resolver picks packages as apt does on an empty system, but for Recommends and Breaks.
 type resolver struct {
 	*catalog
 	req    Request
 	chosen map[string]*candidate
 	// offered maps a real or virtual name to the chosen packages that bear or provide it.
 	offered map[string][]*candidate
+	// installed are the chosen packages that make up one system, in the order of choice.
+	installed []*candidate
 	// firm needs name one real package. They go first, since their packages may meet the open ones.
 	firm, open []need
 }
@@ -68,6 +70,35 @@ func (r *resolver) run() error {
 	if err := r.takeNamed(r.req.Alone, false); err != nil {
 		return err
 	}
+	if err := r.meetAll(); err != nil {
+		return err
+	}
+	needs, err := dependency.Parse(r.req.Needs)
+	if err != nil {
+		return err
+	}
+	r.queue(&candidate{Package: lock.Package{Name: r.req.Set}}, needs.Relations)
+	if err := r.meetAll(); err != nil {
+		return err
+	}
+	for _, c := range r.installed {
+		if other := r.conflict(c); other != nil {
+			return fmt.Errorf("the packages %s and %s conflict; remove the one that you added from packages, or what needs it",
+				c.Name, other.Name)
+		}
+	}
+	return nil
+}
+
+// conflict returns an installed package that c cannot stand beside, or nil.
+func (r *resolver) conflict(c *candidate) *candidate {
+	if i := slices.IndexFunc(r.installed, c.conflictsWith); i >= 0 {
+		return r.installed[i]
+	}
+	return nil
+}
+
+func (r *resolver) meetAll() error {
 	for len(r.firm)+len(r.open) > 0 {
 		queue := &r.firm
 		if len(r.firm) == 0 {
@@ -131,11 +162,15 @@ func (r *resolver) take(c *candidate, withDependencies bool) {
 	for _, provided := range c.provides {
 		r.offered[provided.Name] = append(r.offered[provided.Name], c)
 	}
-	if !withDependencies {
-		return
+	if withDependencies {
+		r.installed = append(r.installed, c)
+		r.queue(c, c.depends)
 	}
-	for _, relation := range c.depends {
-		n := need{by: c, choices: relation.Possibilities}
+}
+
+func (r *resolver) queue(by *candidate, depends []dependency.Relation) {
+	for _, relation := range depends {
+		n := need{by: by, choices: relation.Possibilities}
 		if len(n.choices) == 1 {
 			r.firm = append(r.firm, n)
 		} else {
@@ -153,25 +188,29 @@ func (r *resolver) meet(n need) error {
 	if slices.ContainsFunc(n.choices, r.met) {
 		return nil
 	}
-	for _, want := range n.choices {
-		c, err := r.best(want, n.by)
-		if err != nil {
-			return err
-		}
-		if c == nil {
-			continue
-		}
-		if c.Name != want.Name && !n.deferred {
-			n.deferred = true
-			r.open = append(r.open, n)
+	// A choice that conflicts is the last resort, and then run names both sides.
+	for _, mayConflict := range []bool{false, true} {
+		for _, want := range n.choices {
+			c, err := r.best(want, n.by, mayConflict)
+			switch {
+			case err != nil:
+				return err
+			case c == nil:
+				continue
+			case c.Name != want.Name && !n.deferred:
+				n.deferred = true
+				r.open = append(r.open, n)
+			case r.chosen[c.Name] != nil:
+				r.demands[c.Name] = append(r.demands[c.Name], want)
+				return errAgain
+			default:
+				r.take(c, true)
+			}
 			return nil
 		}
-		if r.chosen[c.Name] != nil {
-			r.demands[c.Name] = append(r.demands[c.Name], want)
-			return errAgain
+		if r.index == nil {
+			break // the index may have a better choice
 		}
-		r.take(c, true)
-		return nil
 	}
 	return r.unmet(n)
 }
@@ -191,10 +230,10 @@ func (r *resolver) unmet(n need) error {
 }
 
 // best returns the package to take for a dependency, or nil. Only a backport may draw in another.
-func (r *resolver) best(want dependency.Possibility, by *candidate) (*candidate, error) {
+func (r *resolver) best(want dependency.Possibility, by *candidate, mayConflict bool) (*candidate, error) {
 	fits := func(c *candidate) bool {
 		drawnIn := by.isBackport() || len(r.demands[c.Name]) > 0 || c == r.pinned[c.Name]
-		return c.satisfies(want) && (drawnIn || !c.isBackport())
+		return c.satisfies(want) && (drawnIn || !c.isBackport()) && (mayConflict || r.conflict(c) == nil)
 	}
 	found, err := r.versions(want.Name, fits)
 	if err != nil || len(found) > 0 {

@@ -33,8 +33,13 @@ func TestResolve(t *testing.T) {
 		pkg{Name: "mawk", Version: "2", Suite: backports},
 		pkg{Name: "firmware", Component: "non-free-firmware"},
 		pkg{Name: "u-boot", Arch: "arm64"},
+		pkg{Name: "timesyncd", Provides: "time-daemon", Conflicts: "time-daemon"},
+		pkg{Name: "chrony", Provides: "time-daemon", Conflicts: "time-daemon"},
+		pkg{Name: "needs-chrony", Depends: "chrony"},
+		pkg{Name: "no-gawk", Conflicts: "gawk, libc (<< 2), mawk:i386"},
+		pkg{Name: "no-mawk", Conflicts: "mawk"},
 	).archive()
-	for i, test := range []struct{ packages, alone, skip, want, wantErr string }{
+	for i, test := range []struct{ packages, alone, skip, needs, want, wantErr string }{
 		{packages: "pre", want: "libc=2.41-12+deb13u1 loop=1 pre=1"},
 		{packages: "libc exact", want: "exact=1 libc=2.41-9"},
 		{packages: "either", want: "either=1 gawk=1"},
@@ -50,6 +55,13 @@ func TestResolve(t *testing.T) {
 		{packages: "linux firmware", want: "firmware=1 linux=6.12"},
 		{packages: "linux/backports libc/backports", want: "libc=2.42~bpo linux=6.18 linux-6.18=1 mawk=1"},
 		{packages: "linux linux/trixie-backports pre", want: "libc=2.42~bpo linux=6.18 linux-6.18=1 loop=1 mawk=1 pre=1"},
+		{packages: "gawk", needs: "timesyncd | time-daemon", want: "gawk=1 timesyncd=1"},
+		{packages: "needs-chrony", needs: "timesyncd | time-daemon", want: "chrony=1 needs-chrony=1"},
+		{packages: "either no-gawk libc", want: "either=1 libc=2.41-12+deb13u1 mawk=1 no-gawk=1"},
+		{packages: "script no-mawk", want: "gawk=1 no-mawk=1 script=1"},
+		{packages: "no-mawk", alone: "mawk", want: "mawk=1 no-mawk=1"},
+		{packages: "chrony timesyncd", wantErr: "the packages chrony and timesyncd conflict"},
+		{packages: "needs-gawk no-gawk", wantErr: "the packages no-gawk and gawk conflict"},
 		{packages: "linux/backports libc", wantErr: `needs libc (>= 2.42~), which the one named does not meet; try "libc/backports"`},
 		{packages: "exact pre", wantErr: "which Debian 13 cannot supply"},
 		{packages: "broken", wantErr: "package broken needs libc (>= 2.42~), which"},
@@ -61,7 +73,7 @@ func TestResolve(t *testing.T) {
 		{packages: "Firmware", wantErr: `did you mean "firmware"?`},
 	} {
 		t.Run(test.packages, func(t *testing.T) {
-			req := Request{fmt.Sprint(i), "amd64", strings.Fields(test.packages), strings.Fields(test.alone), strings.Fields(test.skip)}
+			req := Request{fmt.Sprint(i), "amd64", strings.Fields(test.packages), strings.Fields(test.alone), strings.Fields(test.skip), test.needs}
 			pins, err := a.Resolve(t.Context(), req)
 			if test.wantErr != "" {
 				wantError(t, err, test.wantErr)

@@ -18,12 +18,13 @@ type Package struct {
 	// Released is the date of the suite's index, by which the snapshot archive finds the file.
 	Released string `yaml:"released"`
 	// Path is relative to the mirror.
-	Path     string `yaml:"path"`
-	SHA256   string `yaml:"sha256"`
-	Size     int64  `yaml:"size"`
-	Priority string `yaml:"priority,omitempty"`
-	Depends  string `yaml:"depends,omitempty"`
-	Provides string `yaml:"provides,omitempty"`
+	Path      string `yaml:"path"`
+	SHA256    string `yaml:"sha256"`
+	Size      int64  `yaml:"size"`
+	Priority  string `yaml:"priority,omitempty"`
+	Depends   string `yaml:"depends,omitempty"`
+	Provides  string `yaml:"provides,omitempty"`
+	Conflicts string `yaml:"conflicts,omitempty"`
 }
 
 type key struct{ kind, name string }

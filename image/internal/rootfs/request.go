@@ -13,9 +13,9 @@ import (
 var basePackages = strings.Fields(`
 	base-files base-passwd bash coreutils dash debianutils diffutils findutils grep gzip hostname
 	libc-bin login mawk mount ncurses-base ncurses-bin passwd sed tar util-linux
-	dbus kmod linux-sysctl-defaults systemd systemd-resolved systemd-sysv systemd-timesyncd udev
+	dbus kmod linux-sysctl-defaults systemd systemd-resolved systemd-sysv udev
 	ca-certificates e2fsprogs netbase openssh-server sudo tzdata
-	conntrack iproute2 ipset iptables runc
+	apparmor conntrack iproute2 ipset iptables runc
 	curl iputils-ping less nano procps`)
 
 // installerPackages serve only the scripts that do not run. Skipping them also keeps Perl out.
@@ -34,6 +34,7 @@ func Request(s *spec.Spec, board *boards.Board) debian.Request {
 		Packages: sortedSet(slices.Concat(basePackages, wanted, []string{board.Kernel})),
 		Alone:    borrowedPackages(board),
 		Skip:     slices.DeleteFunc(slices.Clone(installerPackages), func(name string) bool { return names(wanted, name) }),
+		Needs:    "systemd-timesyncd | time-daemon",
 	}
 }
 

@@ -21,8 +21,11 @@ var unitDirs = []string{adminUnits, "/usr/local/lib/systemd/system", vendorUnits
 // baseUnits are enabled in every image, without the units that they name in Also.
 var baseUnits = []string{
 	"fstrim.timer", "getty@tty1.service", "remote-fs.target", "usr-local.mount",
-	"systemd-networkd.service", "systemd-resolved.service", "systemd-timesyncd.service",
+	"systemd-networkd.service", "systemd-resolved.service",
 }
+
+// timeUnitsDir is where systemd has each time daemon list its unit.
+const timeUnitsDir = "/usr/lib/systemd/ntp-units.d"
 
 // Debian runs these at boot, but the build has done their work or a node has no use for it.
 var (
@@ -56,7 +59,11 @@ func (a *assembly) enableUnits() error {
 	if err := a.Root.Put(tree.Symlink(vendorUnits+"/modprobe@drm.service", "/dev/null", Origin)); err != nil {
 		return err
 	}
-	for _, name := range baseUnits {
+	timeUnits, err := a.timeUnits()
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Concat(baseUnits, timeUnits) {
 		if u, ok := a.findUnit(name); ok && !u.masked {
 			if _, err := a.link(u); err != nil {
 				return err
@@ -73,6 +80,21 @@ func (a *assembly) enableUnits() error {
 		}
 	}
 	return faults.Err()
+}
+
+// timeUnits returns the units of the image's time daemon, which a package may have replaced.
+func (a *assembly) timeUnits() (units []string, _ error) {
+	for _, e := range a.Root.Under(timeUnitsDir) {
+		list, err := a.Root.ReadFile(e.Path)
+		if err != nil {
+			return nil, err
+		}
+		for line := range strings.Lines(string(list)) {
+			line, _, _ = strings.Cut(line, "#")
+			units = append(units, strings.Fields(line)...)
+		}
+	}
+	return units, nil
 }
 
 // unit is a unit file, or an instance of one.

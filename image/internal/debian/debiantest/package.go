@@ -20,8 +20,8 @@ const Date = 1_750_000_000
 type Package struct {
 	Name string
 	// Version, Arch, Suite and Component default to 1, all, trixie and main.
-	Version, Arch, Suite, Component         string
-	Priority, PreDepends, Depends, Provides string
+	Version, Arch, Suite, Component                    string
+	Priority, PreDepends, Depends, Provides, Conflicts string
 	// Compression ends the data member's name: ".xz", the default, ".gz" or ".zst".
 	Compression string
 	Files       []File
@@ -47,7 +47,8 @@ func (p Package) control() string {
 	var text string
 	for _, field := range [][2]string{
 		{"Package", p.Name}, {"Version", p.Version}, {"Architecture", p.Arch}, {"Priority", p.Priority}, {"Provides", p.Provides},
-		{"Pre-Depends", p.PreDepends}, {"Depends", p.Depends}, {"Description", "made up\n Depends: nothing, as this is prose"},
+		{"Pre-Depends", p.PreDepends}, {"Depends", p.Depends}, {"Conflicts", p.Conflicts},
+		{"Description", "made up\n Depends: nothing, as this is prose"},
 	} {
 		if field[1] != "" {
 			text += field[0] + ": " + field[1] + "\n"
