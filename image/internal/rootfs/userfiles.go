@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"kiln/image/internal/tree"
@@ -19,6 +20,14 @@ var clutter = []string{".git", ".gitkeep", ".DS_Store", "Thumbs.db"}
 
 // mountedOver are the folders in which a file of the image could never be seen.
 var mountedOver = []string{"/dev", "/proc", "/run", "/sys", "/tmp", "/var/run", "/var/lock", layout.StateMount, layout.BootMount, layout.ConfigMount}
+
+// privateKey matches a key as PEM, OpenSSH, PGP, PuTTY, age and WireGuard's config store it, also
+// in JSON. A PEM label alone is no key: programs and scripts hold those.
+var privateKey = regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+([A-Za-z0-9+/]{16}|[\w-]+: )|` +
+	`PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1[0-9A-Z]{58}|PrivateKey *= *[A-Za-z0-9+/]{43}=`)
+
+// maxKeyFile is above any key with its chain of certificates. Larger files are not searched.
+const maxKeyFile = 256 << 10
 
 func (a *assembly) readUserFiles() error {
 	if a.Spec.Files == "" {
@@ -75,6 +84,15 @@ func (a *assembly) readUserFile(dir, file string, d fs.DirEntry) error {
 		return fmt.Errorf("%s is not a file, folder or symbolic link; remove it", file)
 	case info.Mode()&0o100 != 0:
 		e.Mode = 0o755
+	}
+	if e.Mode.IsRegular() && info.Size() <= maxKeyFile {
+		data, err := e.Content.ReadAll()
+		if err != nil {
+			return err
+		}
+		if privateKey.Match(data) {
+			e.Mode &= 0o700
+		}
 	}
 	if within(name, loginHome) {
 		e.UID, e.GID = layout.LoginID, layout.LoginID
