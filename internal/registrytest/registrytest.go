@@ -73,7 +73,12 @@ func (s *Server) Release(version string, images ...string) {
 	s.mux.HandleFunc("/k3s-io/k3s/releases/download/"+version+"/k3s-images.txt", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintln(w, strings.Join(images, "\n"))
 	})
-	s.mux.Handle("/v1-release/channels/stable", http.RedirectHandler(s.URL+"/k3s-io/k3s/releases/tag/"+url.QueryEscape(version), http.StatusFound))
+	s.Channel("stable", version)
+}
+
+// Channel points a channel at a release.
+func (s *Server) Channel(name, version string) {
+	s.mux.Handle("/v1-release/channels/"+name, http.RedirectHandler(s.URL+"/k3s-io/k3s/releases/tag/"+url.QueryEscape(version), http.StatusFound))
 }
 
 // Files maps a path to a file's content or, after "-> ", to a link's target.

@@ -47,6 +47,10 @@ func (in Input) checkVersion(version string) error {
 		return diag.Errorf(in.Spec.K3s.At, "%q is not a version of k3s like v1.35.1+k3s1", version)
 	}
 	minor, err := strconv.Atoi(match[1])
+	if minor < oldestMinor {
+		return diag.Errorf(in.Spec.K3s.At, "k3s %s is older than v1.%d, the oldest that kiln supports; "+
+			"set k3s.version to stable, or to a later release", version, oldestMinor)
+	}
 	for _, c := range included(in.Spec) {
 		if c.SinceMinor > minor {
 			err = errors.Join(err, diag.Errorf(in.Spec.At, "component %s came with k3s v1.%d, and this image has %s; remove it from components",

@@ -145,10 +145,13 @@ func TestReleaseIsUnpackedAndPinned(t *testing.T) {
 
 func TestReleaseVersions(t *testing.T) {
 	server := startRelease(t)
+	server.Channel("testing", "v1.18.2-rc3+k3s1")
 	for version, want := range map[string]string{
 		testVersion: "", "v1.36.4-k3s1": "", "1.36.4%2Bk3s1": "", "Stable": "",
 		"v1.36.4":      `did you mean "v1.36.4+k3s1"`,
 		"stabel":       `did you mean "stable"`,
+		"v1.29.9+k3s1": "k3s v1.29.9+k3s1 is older than v1.30",
+		"testing":      "k3s v1.18.2-rc3+k3s1 is older than v1.30",
 		"v1.99":        "k3s has no channel v1.99",
 		"v1.36.9+k3s1": "k3s has no release v1.36.9+k3s1",
 	} {

@@ -21,6 +21,9 @@ import (
 const (
 	channelServer = "https://update.k3s.io"
 	channelPath   = "/v1-release/channels/"
+	// oldestMinor is the first Kubernetes 1.x whose k3s has what nodes count on, such as a record of
+	// the images that it has imported. Its earlier patch releases import them at every start.
+	oldestMinor = 30
 )
 
 var (
