@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"kiln/internal/impatient"
+	"kiln/internal/realm"
 )
 
 // ParseReference reads the name of an update in a registry.
@@ -130,7 +131,8 @@ func (r *Registry) connect(ctx context.Context) error {
 	}
 	wire := wire{r.Base, &http.Transport{Proxy: r.Proxy, TLSClientConfig: r.TLS, DialContext: impatient.Dial}}
 	scopes := []string{registry.Repo(r.Repository).Scope(transport.PullScope)}
-	loggedIn, err := transport.NewWithContext(ctx, registry, r.Login, transport.NewUserAgent(wire, "kiln"), scopes)
+	named := transport.NewUserAgent(realm.Transport{Inner: wire}, "kiln")
+	loggedIn, err := transport.NewWithContext(ctx, registry, r.Login, named, scopes)
 	if err == nil {
 		r.client = &http.Client{Transport: loggedIn}
 	}

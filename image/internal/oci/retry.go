@@ -22,6 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"kiln/internal/impatient"
+	"kiln/internal/realm"
 )
 
 const (
@@ -55,7 +56,7 @@ func retry[T any](ctx context.Context, r repository, try func([]remote.Option) (
 		watch := attempt{plain: r.plain}
 		value, err := try([]remote.Option{
 			remote.WithContext(ctx), remote.WithAuth(login), remote.WithUserAgent("kiln"),
-			remote.WithTransport(transport.NewRetry(&watch, transport.WithRetryPredicate(never))),
+			remote.WithTransport(transport.NewRetry(realm.Transport{Inner: &watch}, transport.WithRetryPredicate(never))),
 			remote.WithRetryPredicate(never), remote.WithRetryStatusCodes(), remote.WithRetryBackoff(remote.Backoff{Steps: 1}),
 		})
 		if err == nil {
