@@ -70,7 +70,9 @@ func (k *K3s) Start(ctx context.Context, setup *supervisor.Setup) error {
 		return err
 	}
 	faults, err := seed.Prepare(k.seedConfig(setup))
-	if err := errors.Join(err, dropUnpacked("", setup.Config.Value("data-dir"), k.Image), noteMarks("", setup.Config)); err != nil {
+	setting := setup.Config.Value("data-dir")
+	err = errors.Join(err, dropUnpacked("", setting, k.Image), linkPlugins("", dataDir(setting)))
+	if err := errors.Join(err, noteMarks("", setup.Config)); err != nil {
 		faults.Add(diag.Pos{}, err)
 	}
 	k.set(func(f *findings) { f.prepared, f.marks, f.addons = faults, nil, nil })
@@ -122,7 +124,7 @@ func (k *K3s) stop(ctx context.Context) error {
 // writeSnapshot writes what k3s.service starts k3s on.
 func writeSnapshot(root string, setup *supervisor.Setup) error {
 	config := setup.Config
-	env := map[string]string{}
+	env := map[string]string{"PATH": searchPath(dataDir(config.Value("data-dir")))}
 	for _, pair := range config.Env {
 		env[pair.Key] = pair.Value
 	}
