@@ -32,6 +32,9 @@ func mountState(d *disk) error {
 	p := d.table.Find(layout.StatePartition)
 	size := p.Size
 	if fresh {
+		if err := eraseIfReset(f, d.table, say); err != nil {
+			return fmt.Errorf("cannot erase the state on %s: %w", device, err)
+		}
 		say("first boot: formatting %s of state on %s", layout.FormatSize(p.Size), device)
 		err = formatState(device)
 	} else if size, err = ext4Size(section(f, p)); err == nil {

@@ -27,8 +27,16 @@ func (d *disk) obeyReset() error {
 		return err
 	}
 	defer f.Close()
-	d.table.Find(layout.SlotAPartition).Attributes |= layout.FirstBootMarker
-	return gpt.Write(f, d.table)
+	return markForReset(f, d.table)
+}
+
+// eraseMarker is the GPT attribute that slot A carries, beside the first boot's, until a reset has
+// ended. So an erasure that the power cuts is finished at the next boot.
+const eraseMarker = layout.FirstBootMarker << 1
+
+func markForReset(dev gpt.Device, t *gpt.Table) error {
+	t.Find(layout.SlotAPartition).Attributes |= layout.FirstBootMarker | eraseMarker
+	return gpt.Write(dev, t)
 }
 
 func takeMarker(device string) (found bool, err error) {

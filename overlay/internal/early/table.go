@@ -90,7 +90,7 @@ func updateTable(dev gpt.Device, old *gpt.Table, size int64, cmdline layout.Cmdl
 
 // clearMarker ends a first boot. From here on nothing formats the state partition.
 func clearMarker(dev gpt.Device, t *gpt.Table) error {
-	t.Find(layout.SlotAPartition).Attributes &^= layout.FirstBootMarker
+	t.Find(layout.SlotAPartition).Attributes &^= layout.FirstBootMarker | eraseMarker
 	return gpt.Write(dev, t)
 }
 
