@@ -26,7 +26,7 @@ func (t *translator) readK3osInstall(v value.Value) {
 	if v.IsEmpty() {
 		return
 	}
-	v.Warnf("does nothing on an installed node, and kiln's installer ISO erases its device without asking; write `install: {device: /dev/sda}` at the top level, or use `kiln flash`")
+	v.Warnf("does nothing on an installed node, and kiln's installer ISO may erase its device without asking; write `install: {device: /dev/sda}` at the top level, or use `kiln flash`")
 	keys := t.installKeys(v)
 	for _, name := range []string{"silent", "force_efi", "efi", "no_format", "debug", "iso_url", "tty"} {
 		keys[name] = value.Skip

@@ -77,12 +77,13 @@ func newChooser(t *testing.T) (chooser, *bytes.Buffer) {
 	fresh := flashedDisk(t, 8*gib, "one")
 	used, shown := flashedDisk(t, 8*gib, "one").mustBoot(true), &bytes.Buffer{}
 	targets := []target{
-		{blockDevice: blockDevice{"sda", 8 * gib}, sectorSize: "512", model: "Acme SSD", serial: "S1"},
+		{blockDevice: blockDevice{"sda", 8 * gib}, sectorSize: "512", model: "Acme SSD", serial: "S1", blank: true},
 		{blockDevice: blockDevice{"sdb", 8 * gib}, sectorSize: "512", table: used, serial: "XS1"},
 		{blockDevice: blockDevice{"sdc", 8 * gib}, sectorSize: "512", table: used, stamp: []byte("ours\x00")},
 		{blockDevice: blockDevice{"sdd", 8 * gib}, sectorSize: "512", table: fresh.as("", fresh.cmdline.Root).table, stamp: []byte("ours\x00")},
 		{blockDevice: blockDevice{"sde", gib}, sectorSize: "512", serial: "twin"},
 		{blockDevice: blockDevice{"sdf", 8 * gib}, sectorSize: "4096", serial: "twin"},
+		{blockDevice: blockDevice{"sdg", 8 * gib}, sectorSize: "512", serial: "photos"},
 	}
 	return chooser{need: 6 * gib, stamp: []byte("ours"), list: func() []target { return targets }, show: func(s string) { shown.WriteString(s) }}, shown
 }
@@ -93,7 +94,11 @@ func TestUnattended(t *testing.T) {
 		"chose /dev/sda 8":            {Device: "/dev/sda"},
 		"chose /dev/sda 8.00":         {Device: "/dev/disk/by-id/ata-Acme_SSD_S1"},
 		"chose /dev/sdb":              {Device: "sdb", Wipe: true},
-		"chose /dev/sdd":              {Device: "/dev/sdd"},
+		"chose /dev/sdd":              {Device: "/dev/sdd", Wipe: true},
+		"/dev/sdd holds data":         {Device: "/dev/sdd"},
+		"/dev/sdg holds data":         {Device: "/dev/sdg"},
+		"chose /dev/sdg":              {Device: "/dev/sdg", Wipe: true},
+		"photos (holds data)":         {Device: "/dev/disk/by-id/virtio-photos"},
 		"holds a kiln node's data":    {Device: "/dev/sdb"},
 		"this image and config":       {Device: "/dev/sdc", Wipe: true},
 		"/dev/sde is too small":       {Device: "/dev/sde"},
@@ -111,6 +116,19 @@ func TestUnattended(t *testing.T) {
 	}
 	if _, ok := c.unattended(layout.InstallRequest{Wipe: true}); ok {
 		t.Error("a disk is chosen though none is named")
+	}
+}
+
+func TestUnattendedErasesTheOnlyDiskUnlessItIsANode(t *testing.T) {
+	c, _ := newChooser(t)
+	all := c.list()
+	for name, want := range map[string]bool{"sdg": true, "sdd": true, "sdb": false} {
+		only, err := findTarget(all, name)
+		must(t, err)
+		c.list = func() []target { return []target{only} }
+		if _, ok := c.unattended(layout.InstallRequest{Device: name}); ok != want {
+			t.Errorf("%s is erased: %t", only, ok)
+		}
 	}
 }
 

@@ -23,16 +23,20 @@ type target struct {
 	// table is nil if the disk has no GPT.
 	table *gpt.Table
 	stamp []byte
+	blank bool
 }
 
 func (t target) holdsState() bool { return t.table != nil && layout.HoldsState(t.table) }
 
 func (t target) String() string {
 	content := ""
-	if t.holdsState() {
+	switch {
+	case t.holdsState():
 		content = "(holds a kiln node's data)"
-	} else if t.table != nil && len(t.table.Partitions) > 0 {
+	case t.table != nil && len(t.table.Partitions) > 0:
 		content = "(has partitions)"
+	case !t.blank:
+		content = "(holds data)"
 	}
 	return strings.Join(strings.Fields(fmt.Sprintln(t.path(), layout.FormatSize(t.size), t.model, t.serial, content)), " ")
 }
@@ -56,6 +60,7 @@ func listTargets(w *watcher, medium string) (targets []target) {
 		}
 		t.table, _ = gpt.Read(f, b.size)
 		_, _ = f.ReadAt(t.stamp, layout.StampStart) // a disk too small for it has none
+		t.blank, _ = layout.IsBlank(f, b.size)      // one that cannot be read may hold anything
 		_ = f.Close()
 		targets = append(targets, t)
 	}
@@ -66,11 +71,13 @@ func printable(s string) string {
 	return strings.Join(strings.FieldsFunc(s, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
 }
 
+const byIDDir = "/dev/disk/by-id/"
+
 // findTarget returns the disk with a kernel name, or with the serial number that a by-id name ends in.
 func findTarget(targets []target, name string) (target, error) {
 	var found []target
 	for _, t := range targets {
-		id, byID := strings.CutPrefix(name, "/dev/disk/by-id/")
+		id, byID := strings.CutPrefix(name, byIDDir)
 		serial := strings.ReplaceAll(t.serial, " ", "_")
 		if name == t.path() || name == t.name || byID && serial != "" && (strings.HasSuffix(id, "_"+serial) || strings.HasSuffix(id, "-"+serial)) {
 			found = append(found, t)
@@ -115,7 +122,8 @@ func (c chooser) unattended(r layout.InstallRequest) (t target, ok bool) {
 	if r.Device == "" {
 		return t, false
 	}
-	t, err := c.pick(c.list(), r.Device)
+	targets := c.list()
+	t, err := c.pick(targets, r.Device)
 	switch {
 	case err != nil:
 	case len(r.Errors) > 0:
@@ -125,6 +133,10 @@ func (c chooser) unattended(r layout.InstallRequest) (t target, ok bool) {
 	case t.holdsState() && bytes.HasPrefix(t.stamp, c.stamp):
 		// Or an installer left in the drive would wipe the node at every boot.
 		err = fmt.Errorf("%s was installed from this image and config already; remove the installer to boot it", t.path())
+	case !t.blank && !r.Wipe && len(targets) > 1 && !strings.HasPrefix(r.Device, byIDDir):
+		// Kernel names go by the order in which disks answer, so this one may be the data disk today.
+		err = fmt.Errorf("%s holds data, and is one of %d disks; name it by its serial number under %s, "+
+			"or set install.wipe to erase it", t.path(), len(targets), byIDDir)
 	default:
 		return t, true
 	}

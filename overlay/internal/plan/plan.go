@@ -60,7 +60,7 @@ type Install struct {
 	// Device is empty if no install is asked for.
 	Device   string
 	PowerOff bool
-	// Wipe allows overwriting a disk that holds a node's state.
+	// Wipe allows overwriting a disk whatever it holds.
 	Wipe bool
 	At   diag.Pos
 }
