@@ -36,6 +36,8 @@ type Manifest struct {
 	SlotSize int64 `json:"slotSize,omitempty"`
 	// PublicKeys are the Ed25519 keys, in base64, that may sign an update.
 	PublicKeys []string `json:"publicKeys,omitempty"`
+	// Files are the paths in the root of what the spec's files: supplied, folders aside.
+	Files []string `json:"files,omitempty"`
 	// BootDigest sums up what reaches the boot partition alone, so that the root hash changes with it.
 	BootDigest string `json:"bootDigest"`
 }

@@ -13,7 +13,8 @@ import (
 	"kiln/internal/layout"
 )
 
-const userOrigin = "files"
+// UserOrigin is the origin of what the spec's files supplies.
+const UserOrigin = "files"
 
 // clutter is what tools leave in a folder, and nobody means to put on a node.
 var clutter = []string{".git", ".gitkeep", ".DS_Store", "Thumbs.db"}
@@ -68,10 +69,10 @@ func (a *assembly) readUserFile(dir, file string, d fs.DirEntry) error {
 		return err
 	}
 	name := "/" + filepath.ToSlash(relative)
-	e := tree.File(name, 0o644, tree.Section(file, 0, info.Size()), userOrigin)
+	e := tree.File(name, 0o644, tree.Section(file, 0, info.Size()), UserOrigin)
 	switch {
 	case d.IsDir():
-		e = tree.Dir(name, 0o755, userOrigin)
+		e = tree.Dir(name, 0o755, UserOrigin)
 	case covers(mountedOver, name):
 		return fmt.Errorf("a mount would hide %s on the node; move it, or make it with write_files", name)
 	case d.Type() == fs.ModeSymlink:
@@ -79,7 +80,7 @@ func (a *assembly) readUserFile(dir, file string, d fs.DirEntry) error {
 		if err != nil {
 			return err
 		}
-		e = tree.Symlink(name, filepath.ToSlash(target), userOrigin)
+		e = tree.Symlink(name, filepath.ToSlash(target), UserOrigin)
 	case !d.Type().IsRegular():
 		return fmt.Errorf("%s is not a file, folder or symbolic link; remove it", file)
 	case info.Mode()&0o100 != 0:

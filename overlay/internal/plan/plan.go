@@ -29,6 +29,8 @@ type Plan struct {
 	Mounts   []Mount
 	// DataSources are those that the config names, in lower case, or the URLs of NoCloud seeds.
 	DataSources []string
+	// Includes are the URLs that the sources name with #include, read or not.
+	Includes []Include
 	// Environment is for commands. It is also in /etc/environment and in K3s.Env.
 	Environment map[string]string
 	// Modules are kernel modules to load. Their options are in a modprobe.d file among Files.
@@ -112,6 +114,8 @@ type Command struct {
 	Phase  Phase
 	Argv   []string
 	Script []byte
+	// Written is Script as the user wrote it, if kiln has changed that. It tells whether the command has run.
+	Written []byte
 	// Once limits it to one run for each instance.
 	Once bool
 	At   diag.Pos
@@ -125,5 +129,6 @@ type Mount struct {
 	Unit   string
 	// Format asks for a file system of Type on Device, if that is blank.
 	Format bool
+	Setup  Setup
 	At     diag.Pos
 }
