@@ -64,6 +64,18 @@ type Addon struct {
 	Name   string   `json:"name"`
 	Mode   string   `json:"mode"`
 	Images []string `json:"images,omitempty"`
+	// Hooks are its chart's hooks, in order of weight.
+	Hooks []Hook `json:"hooks,omitempty"`
+}
+
+// Hook is a group of a chart's hooks, stored as <layout.AddonsDir>/<Name>.yaml.
+type Hook struct {
+	Name string `json:"name"`
+	// Task is the API path of the Job or Pod that ends the group, if one does.
+	Task string `json:"task,omitempty"`
+	// PostInstall and PostUpgrade say whether the group follows the addon's own file or precedes it.
+	PostInstall bool `json:"postInstall,omitempty"`
+	PostUpgrade bool `json:"postUpgrade,omitempty"`
 }
 
 // The values of Addon.Mode.

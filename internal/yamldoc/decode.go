@@ -46,7 +46,8 @@ func DecodeFile(file string, data []byte, out any) (Places, error) {
 
 // Decode fills what out points to by its yaml tags, and reports every unknown key and misfit value.
 // Keys match as Fold has them, an empty key leaves its field alone, a lone value counts as a list
-// of one, and a string takes a scalar's literal text. A field of type diag.Pos gets its struct's place.
+// of one, and a string takes a scalar's literal text. A field of type diag.Pos gets its struct's place,
+// and one of type *yaml.Node its node as it is.
 func Decode(file string, n *yaml.Node, out any) (Places, error) {
 	d := decoder{file: file, places: Places{"": {File: file}}}
 	d.value(n, reflect.ValueOf(out).Elem(), "")
@@ -74,6 +75,10 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
 	}
 	if _, placed := d.places[path]; !placed {
 		d.places[path] = d.at(n)
+	}
+	if raw, ok := v.Addr().Interface().(**yaml.Node); ok {
+		*raw = n
+		return
 	}
 	if v.Kind() == reflect.Pointer {
 		v.Set(reflect.New(v.Type().Elem()))

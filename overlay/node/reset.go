@@ -19,6 +19,11 @@ func Reset(ctx context.Context, w io.Writer, confirm func() error) error {
 	}
 	fmt.Fprintf(w, "A reset erases %s: the cluster's data, all local volumes, the node's identity and its config under %s.\n", m.boot.StateDevice, layout.StateDir)
 	fmt.Fprintln(w, "The image and the config partition stay, and so do other disks.")
+	// A record that cannot be read is no reason to refuse a reset.
+	if setup, _ := daemon.Running(); setup != nil && setup.Config.Bool("cluster-init") && setup.Config.Value("server") == "" {
+		fmt.Fprintln(w, "This server's config starts a new cluster. To have it rejoin the present one, "+
+			"first set `server` to another server's URL in the config on its config partition.")
+	}
 	if err := confirm(); err != nil {
 		return err
 	}

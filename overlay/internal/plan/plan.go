@@ -23,10 +23,12 @@ type Plan struct {
 	// sysctl, modules-load, wpa_supplicant, CA certificates, /etc/environment and mount units.
 	Files []File
 	// Units are to be started, such as wpa_supplicant for an interface.
-	Units    []string
-	Users    []User
-	Commands []Command
-	Mounts   []Mount
+	Units []string
+	Users []User
+	// RevokedKeys are the SHA256 fingerprints of SSH keys, and the key URLs, that let no user in.
+	RevokedKeys []string
+	Commands    []Command
+	Mounts      []Mount
 	// DataSources are those that the config names, in lower case, or the URLs of NoCloud seeds.
 	DataSources []string
 	// Includes are the URLs that the sources name with #include, read or not.
@@ -74,6 +76,8 @@ type File struct {
 	Mode    fs.FileMode
 	Owner   string // user or user:group; empty for root
 	Append  bool
+	// DefaultMode means that Mode was not asked for, so a file that is appended to keeps its own.
+	DefaultMode bool
 	// Secret marks content that is never shown unasked.
 	Secret bool
 	At     diag.Pos
@@ -97,6 +101,8 @@ type User struct {
 	Keys     []string
 	// KeyURLs serve more keys.
 	KeyURLs []string
+	// At is the entry under users that last described it.
+	At diag.Pos
 }
 
 // Phase is a moment of the boot.
