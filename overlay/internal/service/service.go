@@ -43,8 +43,10 @@ type K3s struct {
 	Changed func()
 	// Attend follows the node's Node object, whenever k3s is up.
 	Attend func(ctx context.Context, client *kube.Client, name string, server bool) error
-	// Hold leaves the addons as they were, until Release.
+	// Hold leaves the components and addons as they were, until Release.
 	Hold bool
+	// BeforeStart, if it is set, is called while k3s is stopped, and returns more flags for this start.
+	BeforeStart func(*k3s.Config) ([]string, error)
 
 	systemd *dbus.Conn
 	// stopTending is nil until k3s has reported ready since its last start.
@@ -66,7 +68,14 @@ func (k *K3s) Start(ctx context.Context, setup *supervisor.Setup) error {
 	if err := k.stop(ctx); err != nil {
 		return err
 	}
-	if err := writeSnapshot("", setup); err != nil {
+	var flags []string
+	if k.BeforeStart != nil {
+		var err error
+		if flags, err = k.BeforeStart(setup.Config); err != nil {
+			return err
+		}
+	}
+	if err := writeSnapshot("", setup, flags...); err != nil {
 		return err
 	}
 	faults, err := seed.Prepare(k.seedConfig(setup))
@@ -81,7 +90,7 @@ func (k *K3s) Start(ctx context.Context, setup *supervisor.Setup) error {
 	return err
 }
 
-// Release brings the addons of an image that has passed its trial into force, with no restart.
+// Release brings the components and addons of an image that has passed its trial into force, with no restart.
 func (k *K3s) Release(setup *supervisor.Setup) {
 	k.Hold = false
 	k.pauseTending()
@@ -122,7 +131,7 @@ func (k *K3s) stop(ctx context.Context) error {
 }
 
 // writeSnapshot writes what k3s.service starts k3s on.
-func writeSnapshot(root string, setup *supervisor.Setup) error {
+func writeSnapshot(root string, setup *supervisor.Setup, flags ...string) error {
 	config := setup.Config
 	env := map[string]string{"PATH": searchPath(dataDir(config.Value("data-dir")))}
 	for _, pair := range config.Env {
@@ -130,8 +139,8 @@ func writeSnapshot(root string, setup *supervisor.Setup) error {
 	}
 	env["K3S_CONFIG_FILE"] = runDir + "/config.yaml"
 	env["K3S_NODE_NAME"] = setup.NodeName
-	// systemd splits this at spaces, and the words are a role and the names of components.
-	env["KILN_K3S_ARGS"] = strings.Join(config.Args, " ")
+	// systemd splits this at spaces, and the words are a role and flags that kiln made.
+	env["KILN_K3S_ARGS"] = strings.Join(slices.Concat(config.Args, flags), " ")
 	dropins := map[string]string{}
 	if _, elsewhere := config.Settings["private-registry"]; !elsewhere {
 		dropins["registries.yaml"] = "private-registry: " + runDir + "/registries.yaml\n"

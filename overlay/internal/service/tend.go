@@ -64,9 +64,12 @@ func (k *K3s) tend(ctx context.Context, setup *supervisor.Setup) (stop func()) {
 		})
 	}
 	if !setup.Config.Bool("disable-agent") {
-		withClient("update the node's labels and taints", func(client *kube.Client) error {
-			return k.updateMarks(ctx, client, config.NodeName, setup.Config)
-		})
+		// What a trial writes to the cluster may be thrown away, so nothing is recorded as done.
+		if !k.Hold {
+			withClient("update the node's labels and taints", func(client *kube.Client) error {
+				return k.updateMarks(ctx, client, config.NodeName, setup.Config)
+			})
+		}
 		withClient("follow the Node object", func(client *kube.Client) error {
 			for logged := ""; ctx.Err() == nil; {
 				// The pause does not grow: an agent outlasts its server's reboot, and a rollout then needs it.
