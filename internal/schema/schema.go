@@ -4,6 +4,8 @@ package schema
 import (
 	"reflect"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 )
 
 // Schema is the part of JSON Schema, draft 7, that kiln uses. The zero Schema allows anything.
@@ -38,6 +40,9 @@ var scalar = []string{"string", "number", "boolean", "null"}
 // Of returns the schema of a type as yamldoc decodes it: null is always allowed, and so is a lone
 // item in place of a list.
 func Of(t reflect.Type) *Schema {
+	if t == reflect.TypeFor[yaml.Node]() {
+		return &Schema{}
+	}
 	s := &Schema{Type: scalar}
 	switch t.Kind() {
 	case reflect.Pointer:
