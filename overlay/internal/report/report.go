@@ -34,6 +34,8 @@ type Image struct {
 
 // Upgrade says where the node stands between images.
 type Upgrade struct {
+	// Phase says what an upgrade is doing, before its trial or after it.
+	Phase string `json:"phase,omitempty"`
 	// Trial is set while the running image is not the default.
 	Trial *Trial `json:"trial,omitempty"`
 	// Previous is the image that a rollback would go to.
@@ -54,6 +56,8 @@ func (u Upgrade) lines() []string {
 	switch {
 	case u.Trial != nil:
 		return []string{"on trial: " + u.Trial.Detail, "a reboot now goes back to " + u.Trial.Fallback}
+	case u.Phase != "":
+		return []string{u.Phase}
 	case u.Last == nil || u.Last.Result == fleet.Good && u.Last.Reason == "":
 		return nil
 	}
