@@ -2,6 +2,8 @@
 package spec
 
 import (
+	"go.yaml.in/yaml/v3"
+
 	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
 )
@@ -87,9 +89,9 @@ type Chart struct {
 	Name      string   `yaml:"name"`
 	Version   string   `yaml:"version"`
 	Namespace string   `yaml:"namespace"`
-	// Values have the chart's own schema. They win over ValuesFiles.
-	Values      map[string]any `yaml:"values"`
-	ValuesFiles []Path         `yaml:"valuesFiles"`
+	// Values are kept as they were written, to be read as a values file is. They win over ValuesFiles.
+	Values      *yaml.Node `yaml:"values"`
+	ValuesFiles []Path     `yaml:"valuesFiles"`
 	// Install is "cluster" if k3s's Helm controller installs the chart, else the build renders it.
 	Install string `yaml:"install"`
 }
