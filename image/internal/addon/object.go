@@ -3,17 +3,15 @@ package addon
 import (
 	"bytes"
 	"fmt"
-	"strings"
 
 	yaml11 "go.yaml.in/yaml/v2"
 	"go.yaml.in/yaml/v3"
 
 	"kiln/internal/diag"
-	"kiln/internal/jsonvalue"
-	"kiln/internal/yamldoc"
+	"kiln/internal/kubeobject"
 )
 
-// object is one Kubernetes object. Its body stays untyped, since it may be of any kind.
+// object is a kubeobject.Object of an addon.
 type object struct {
 	body map[string]any
 	// source is where the object came from, and node its text there, unless kiln made it.
@@ -23,19 +21,16 @@ type object struct {
 	implied bool
 }
 
-func (o object) kind() string { return o.text("kind") }
-func (o object) name() string { return o.text("metadata", "name") }
-
-func (o object) group() string {
-	group, _, found := strings.Cut(o.text("apiVersion"), "/")
-	if !found {
-		return ""
-	}
-	return group
+func (o object) shared() kubeobject.Object {
+	return kubeobject.Object{Body: o.body, Source: o.source, Node: o.node}
 }
 
-func (o object) get(keys ...string) any     { return jsonvalue.Get(o.body, keys...) }
-func (o object) text(keys ...string) string { return jsonvalue.Text(o.body, keys...) }
+func (o object) kind() string               { return o.shared().Kind() }
+func (o object) name() string               { return o.shared().Name() }
+func (o object) group() string              { return o.shared().Group() }
+func (o object) get(keys ...string) any     { return o.shared().Get(keys...) }
+func (o object) text(keys ...string) string { return o.shared().Text(keys...) }
+func (o object) at(path ...any) diag.Pos    { return o.shared().At(path...) }
 
 // mapping returns the mapping under a path of keys, and makes it if need be.
 func (o object) mapping(keys ...string) map[string]any {
@@ -49,30 +44,6 @@ func (o object) mapping(keys ...string) map[string]any {
 		parent = child
 	}
 	return parent
-}
-
-// at returns the place of the value under a path of keys and indexes, or of the nearest one around it.
-func (o object) at(path ...any) diag.Pos {
-	at := o.source
-	for n := o.node; n != nil && len(path) > 0; path = path[1:] {
-		var line int
-		if n, line = child(n, path[0]); n != nil {
-			at.Line = line
-		}
-	}
-	return at
-}
-
-func child(n *yaml.Node, step any) (value *yaml.Node, line int) {
-	if i, ok := step.(int); ok && n.Kind == yaml.SequenceNode && i < len(n.Content) {
-		return n.Content[i], n.Content[i].Line
-	}
-	for _, field := range yamldoc.Fields(n) {
-		if field.Key.Value == step {
-			value, line = field.Value, field.Key.Line
-		}
-	}
-	return value, line
 }
 
 // encode writes objects with sorted keys, in the YAML 1.1 that k3s reads.

@@ -1,0 +1,121 @@
+// Package kubeobject reads and checks the manifests that k3s is to apply: addons in a build, and
+// written files on a node. It knows no Go type of Kubernetes, so that node programs can link it.
+package kubeobject
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"kiln/internal/diag"
+	"kiln/internal/jsonvalue"
+	"kiln/internal/yamldoc"
+)
+
+// Object is one Kubernetes object. Its body stays untyped, since it may be of any kind.
+type Object struct {
+	Body map[string]any
+	// Source is where the object came from, and Node its text there, unless kiln made it.
+	Source diag.Pos
+	Node   *yaml.Node
+}
+
+// Kind returns the object's kind.
+func (o Object) Kind() string { return o.Text("kind") }
+
+// Name returns the object's name.
+func (o Object) Name() string { return o.Text("metadata", "name") }
+
+// Group returns the object's API group, which is empty for the core one.
+func (o Object) Group() string {
+	group, _, found := strings.Cut(o.Text("apiVersion"), "/")
+	if !found {
+		return ""
+	}
+	return group
+}
+
+// Get returns the value under a path of keys, or nil.
+func (o Object) Get(keys ...string) any { return jsonvalue.Get(o.Body, keys...) }
+
+// Text returns the string under a path of keys, or "".
+func (o Object) Text(keys ...string) string { return jsonvalue.Text(o.Body, keys...) }
+
+// At returns the place of the value under a path of keys and indexes, or of the nearest one around it.
+func (o Object) At(path ...any) diag.Pos {
+	at := o.Source
+	for n := o.Node; n != nil && len(path) > 0; path = path[1:] {
+		var line int
+		if n, line = child(n, path[0]); n != nil {
+			at.Line = line
+		}
+	}
+	return at
+}
+
+func child(n *yaml.Node, step any) (value *yaml.Node, line int) {
+	if i, ok := step.(int); ok && n.Kind == yaml.SequenceNode && i < len(n.Content) {
+		return n.Content[i], n.Content[i].Line
+	}
+	for _, field := range yamldoc.Fields(n) {
+		if field.Key.Value == step {
+			value, line = field.Value, field.Key.Line
+		}
+	}
+	return value, line
+}
+
+// builtInGroups are served by Kubernetes itself. Other groups under k8s.io, such as Gateway API's
+// and that of volume snapshots, hold custom resources.
+var builtInGroups = []string{
+	"", "apps", "autoscaling", "batch", "policy", "admissionregistration.k8s.io", "apiextensions.k8s.io",
+	"apiregistration.k8s.io", "certificates.k8s.io", "coordination.k8s.io", "discovery.k8s.io", "events.k8s.io",
+	"flowcontrol.apiserver.k8s.io", "networking.k8s.io", "node.k8s.io", "rbac.authorization.k8s.io",
+	"resource.k8s.io", "scheduling.k8s.io", "storage.k8s.io", "storagemigration.k8s.io",
+}
+
+// IsBuiltIn reports whether Kubernetes itself serves the object's group.
+func (o Object) IsBuiltIn() bool { return slices.Contains(builtInGroups, o.Group()) }
+
+// clusterKinds are the built-in kinds that have no namespace.
+var clusterKinds = []string{
+	"APIService", "CSIDriver", "CSINode", "CertificateSigningRequest", "ClusterRole", "ClusterRoleBinding",
+	"ClusterTrustBundle", "CustomResourceDefinition", "DeviceClass", "FlowSchema", "IPAddress", "IngressClass",
+	"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "MutatingWebhookConfiguration", "Namespace", "Node",
+	"PersistentVolume", "PriorityClass", "PriorityLevelConfiguration", "ResourceSlice", "RuntimeClass", "ServiceCIDR",
+	"StorageClass", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration",
+	"VolumeAttachment", "VolumeAttributesClass",
+}
+
+// IsClusterWide reports whether the object is known to have no namespace.
+func (o Object) IsClusterWide() bool { return o.IsBuiltIn() && slices.Contains(clusterKinds, o.Kind()) }
+
+// Identity is what makes two objects the same to the API server.
+type Identity struct {
+	Group, Kind, Namespace, Name string
+}
+
+func (id Identity) String() string {
+	return id.Kind + " " + strings.TrimPrefix(id.Namespace+"/"+id.Name, "/")
+}
+
+// Identity returns the object's identity.
+func (o Object) Identity() Identity {
+	id := Identity{o.Group(), o.Kind(), o.Text("metadata", "namespace"), o.Name()}
+	if o.IsClusterWide() {
+		id.Namespace = ""
+	} else if id.Namespace == "" {
+		id.Namespace = "default"
+	}
+	return id
+}
+
+// DNSLabel matches the name of a namespace.
+var DNSLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+var dnsSubdomain = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
+
+// IsSubdomain reports whether most kinds would take name as an object's.
+func IsSubdomain(name string) bool { return len(name) <= 253 && dnsSubdomain.MatchString(name) }
