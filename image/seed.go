@@ -9,6 +9,7 @@ import (
 
 	"kiln/image/internal/nocloud"
 	"kiln/image/internal/progress"
+	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
 	"kiln/overlay"
 )
@@ -55,7 +56,12 @@ func Seed(o SeedOptions) error {
 	}
 	files["meta-data"] = append(meta, '\n')
 	sources = append([]overlay.Source{{Name: "meta-data", Data: meta}}, sources...)
-	if err := warnOrFail(overlay.Translate(sources, nil).Diagnostics, progress.New(o.Progress)); err != nil {
+	t := overlay.Translate(sources, nil)
+	if o.Hostname != "" && t.Hostname() != overlay.Translate(sources[:1], nil).Hostname() {
+		t.Diagnostics.Warnf(diag.Pos{File: o.Config}, "decides the host name, so --hostname %s has no effect; "+
+			"remove hostname, fqdn and preserve_hostname from the config", o.Hostname)
+	}
+	if err := warnOrFail(t.Diagnostics, progress.New(o.Progress)); err != nil {
 		return err
 	}
 	return nocloud.Write(o.Output, files)

@@ -49,7 +49,7 @@ var acceptedArgs = []struct {
 		args: "--etcd-arg|gates|A=true|--etcd-arg count 3", want: values{"etcd-arg": {"gates=A=true", "count=3"}},
 		warnings: []string{`a:2: …"gates" is joined`, `a:4: …"count" is joined`},
 	},
-	{args: "--cluster-cidr 10.1.0.0/16, fd00::/56|--cluster-dns= 10.43.0.9", want: values{"cluster-cidr": {"10.1.0.0/16,fd00::/56"}, "cluster-dns": {"10.43.0.9"}}},
+	{args: "--node-ip 10.1.0.1, fd00::1|--cluster-dns= 10.43.0.9", want: values{"node-ip": {"10.1.0.1,fd00::1"}, "cluster-dns": {"10.43.0.9"}}},
 	{args: "--node-label=a=1,b=|--node-taint|k:NoSchedule,k:NoExecute", want: values{"node-label": {"a=1", "b="}, "node-taint": {"k:NoSchedule", "k:NoExecute"}}},
 	{args: "--node-label|node.kubernetes.io/x=1|topology.kubernetes.io/zone=z", want: values{"node-label": {"node.kubernetes.io/x=1", "topology.kubernetes.io/zone=z"}}},
 	{args: "--no-deploy traefik.yaml servicelb", want: values{"disable": {"traefik", "servicelb"}}, warnings: []string{"a:1: no-deploy is retired"}},

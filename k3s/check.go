@@ -9,7 +9,8 @@ import (
 )
 
 // check reports the values and combinations that k3s refuses or that do not do what they seem to.
-func (m *model) check(c *Config, roleAt diag.Pos) {
+// Minor is the version of Kubernetes, or 0.
+func (m *model) check(c *Config, roleAt diag.Pos, minor int) {
 	taints := map[string]diag.Pos{}
 	for _, u := range m.live {
 		u.Check(m.found)
@@ -28,9 +29,11 @@ func (m *model) check(c *Config, roleAt diag.Pos) {
 		}
 	}
 	m.checkJoin(c, roleAt)
+	m.checkKubernetesArgs(c, minor)
 	if m.role == Server {
 		m.checkDatastore(c)
 		m.checkRanges(c)
+		m.checkFamilies(c)
 	}
 }
 
@@ -100,7 +103,7 @@ func (m *model) checkRanges(c *Config) {
 // ranges returns a setting's valid ranges, and refuses two of one IP family.
 func (m *model) ranges(c *Config, name string) []netip.Prefix {
 	var ranges []netip.Prefix
-	for _, item := range c.Values(name) {
+	for _, item := range rangesOf(c, name) {
 		p, err := netip.ParsePrefix(item)
 		if err != nil {
 			continue
@@ -120,7 +123,7 @@ func (m *model) warnUnknownComponents(known []string) {
 		return
 	}
 	for _, u := range m.live {
-		if u.Flag.Name != "disable" {
+		if u.Flag.Name != "disable" || u.At == imagePos {
 			continue
 		}
 		for _, name := range u.Flag.Split(u.Value) {

@@ -18,6 +18,8 @@ type Component struct {
 	SinceMinor int
 }
 
+const networkPolicy = "network-policy"
+
 var catalogue = []Component{
 	{Name: "coredns", Manifests: []string{"coredns.yaml"}, Images: []string{"mirrored-coredns-coredns", "coredns-coredns"}},
 	{
@@ -39,7 +41,7 @@ var catalogue = []Component{
 	},
 	{Name: "servicelb", Images: []string{"klipper-lb"}},
 	{Name: "runtimes", Manifests: []string{"runtimes.yaml"}},
-	{Name: "network-policy", Flag: "disable-network-policy"},
+	{Name: networkPolicy, Flag: "disable-network-policy"},
 	{Name: "helm-controller", Flag: "disable-helm-controller", Images: []string{"klipper-helm"}},
 	{Name: "gateway-api-crd", Manifests: []string{"gateway-api-crd.yaml"}, Needs: []string{"helm-controller"}, SinceMinor: 37},
 }
@@ -54,6 +56,20 @@ func ComponentNames() []string {
 		names[i] = c.Name
 	}
 	return names
+}
+
+// WithDefaults adds to a spec's components the one that is on unless config turns it off: flannel
+// enforces no NetworkPolicy, and a policy that is accepted and ignored is an open door.
+func WithDefaults(components []string, flannel string) []string {
+	if EnforcesNetworkPolicy(components, flannel) {
+		return components
+	}
+	return append(slices.Clone(components), networkPolicy)
+}
+
+// EnforcesNetworkPolicy reports whether k3s enforces policies, or leaves them to another CNI.
+func EnforcesNetworkPolicy(components []string, flannel string) bool {
+	return flannel == "none" || slices.Contains(components, networkPolicy)
 }
 
 // Omitted returns the components that an image with the given ones leaves out.

@@ -22,6 +22,8 @@ type Config struct {
 	Unknown map[string][]string `json:"unknown,omitempty"`
 	// Disabled names the components and manifests that a server turns off, in order.
 	Disabled []string `json:"disabled"`
+	// Manifests are the files that the config writes in k3s's manifests folder, by their paths below it.
+	Manifests []string `json:"manifests,omitempty"`
 	// Winner is the path of a new drop-in that k3s would read after all the present ones.
 	Winner string `json:"winner"`
 	// Diagnostics with an error among them mean that k3s must not start on this Config.
@@ -94,33 +96,17 @@ func (c *Config) disabled() []string {
 		if part.Flag != "" && c.Bool(part.Flag) {
 			names = append(names, part.Name)
 		}
+		for i, name := range names {
+			if slices.Contains(part.Manifests, name) {
+				names[i] = part.Name
+			}
+		}
 	}
 	if c.Bool("disable-cloud-controller") && slices.Contains(names, "servicelb") {
 		names = append(names, "ccm")
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-// Masked returns a copy that holds no secret.
-func (c *Config) Masked() *Config {
-	masked := *c
-	masked.Dropins, masked.Settings, masked.Env = map[string]string{}, Settings{}, nil
-	for name, text := range c.Dropins {
-		masked.Dropins[name] = maskDropin(text)
-	}
-	for name, s := range c.Settings {
-		masked.Settings[name] = s.mapValues(func(value string) string { return flags.Mask(name, value) })
-	}
-	masked.Unknown = map[string][]string{}
-	for name := range c.Unknown {
-		masked.Unknown[name] = []string{flags.Hidden}
-	}
-	for _, v := range c.Env {
-		v.Value = flags.MaskNamed(v.Key, v.Value)
-		masked.Env = append(masked.Env, v)
-	}
-	return &masked
 }
 
 // mapValues returns a copy with f applied to every value. It has no nil list, so JSON has no null.

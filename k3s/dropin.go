@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"kiln/internal/diag"
 	"kiln/k3s/internal/flags"
 	"kiln/k3s/internal/loader"
 )
@@ -42,7 +41,7 @@ func (r *resolver) writeDropins(layers []Layer, dropins map[string]string) {
 			}
 			values[key] = append(values[key], w.Value)
 		}
-		dropins[name] = "# kiln writes this file from " + diag.Printable(source) + ". Edits are lost.\n" + render(values)
+		dropins[name] = writeHeader(source, wishes) + render(values)
 	}
 }
 

@@ -32,17 +32,39 @@ func (f File) entries(found *diag.List) []loader.Entry {
 	if _, err := url.Parse("/" + path.Base(f.Path)); err != nil {
 		found.Errorf(f.locate(0), "k3s reads a file's name as a URL, and exits on this one; rename it without %% or control characters")
 	}
-	return loader.Parse(f.Path, f.Data, f.locate, found)
+	return f.traceBack(loader.Parse(f.Path, f.Data, f.locate, found))
 }
 
-// ReadFiles reads config.yaml and its drop-ins from dir, and gives them the paths that they have on a node.
+// ReadFiles reads config.yaml, its drop-ins and registries.yaml from dir, and gives them the paths
+// that they have on a node.
 func ReadFiles(dir string) ([]File, error) {
 	base := filepath.Join(dir, "config.yaml")
 	files, _, err := readWithDropins(base)
+	if err != nil {
+		return nil, err
+	}
 	for i := range files {
 		files[i].Path = ConfigFile + strings.TrimPrefix(files[i].Path, filepath.ToSlash(base))
 	}
+	registries, err := readIfPresent(filepath.Join(dir, path.Base(RegistriesFile)))
+	for _, f := range registries {
+		files = append(files, File{Path: RegistriesFile, Data: f.Data})
+	}
 	return files, err
+}
+
+// readIfPresent returns the file of that name, or none.
+func readIfPresent(name string) ([]File, error) {
+	if info, err := os.Stat(name); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err == nil && !info.Mode().IsRegular() {
+		return nil, diag.Errorf(diag.Pos{File: name}, "is not a file, so k3s cannot read it; remove it")
+	}
+	data, err := yamldoc.ReadFile(name)
+	if err != nil {
+		return nil, err
+	}
+	return []File{{Path: filepath.ToSlash(name), Data: data}}, nil
 }
 
 // readWithDropins returns the files that k3s reads, in its order, and the drop-ins that it passes over.
@@ -63,17 +85,13 @@ func readWithDropins(base string) (files []File, unread []string, err error) {
 		}
 	}
 	for _, name := range names {
-		info, err := os.Stat(name)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, nil, diag.Errorf(diag.Pos{File: name}, "is a link that leads nowhere, which makes k3s drop all its config files or exit; remove it")
-		} else if err == nil && !info.Mode().IsRegular() {
-			return nil, nil, diag.Errorf(diag.Pos{File: name}, "is not a file, so k3s cannot read it; remove it")
-		}
-		data, err := yamldoc.ReadFile(name)
+		read, err := readIfPresent(name)
 		if err != nil {
 			return nil, nil, err
+		} else if len(read) == 0 {
+			return nil, nil, diag.Errorf(diag.Pos{File: name}, "is a link that leads nowhere, which makes k3s drop all its config files or exit; remove it")
 		}
-		files = append(files, File{Path: filepath.ToSlash(name), Data: data})
+		files = append(files, read...)
 	}
 	return files, unread, nil
 }
@@ -93,7 +111,8 @@ func Load(name string, role Role) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(files)+len(unread) == 0 {
+	registries := filepath.Join(filepath.Dir(base), path.Base(RegistriesFile))
+	if _, err := os.Stat(registries); err != nil && len(files)+len(unread) == 0 {
 		return nil, fmt.Errorf("%s holds no config.yaml and no config.yaml.d; name a folder such as %s", name, ConfigDir)
 	}
 	c := &Config{Role: role, Dropins: map[string]string{}}
@@ -114,6 +133,7 @@ func Load(name string, role Role) (*Config, error) {
 	c.Settings, c.Winner = m.settings, winner(filepath.ToSlash(base)+".d", paths)
 	c.Disabled = c.disabled()
 	m.checkForeign(c, base)
+	m.checkOtherFiles(c, filepath.Dir(base))
 	if role == "" {
 		m.warnIfAgent(c)
 	}
@@ -125,12 +145,37 @@ func Load(name string, role Role) (*Config, error) {
 // could mend a fault, so each is only a warning, except the one that destroys data.
 func (m *model) checkForeign(c *Config, base string) {
 	first := len(c.Diagnostics)
-	m.check(c, diag.Pos{File: base})
+	m.check(c, diag.Pos{File: base}, 0)
 	m.warnUnknownComponents(disableNames(nil))
 	for i := first; i < len(c.Diagnostics); i++ {
 		if c.Diagnostics[i].Message != emptyDisable {
 			c.Diagnostics[i].Severity = diag.Warning
 		}
+	}
+}
+
+// checkOtherFiles checks the registries.yaml in a host's config folder. Where that folder lies in
+// its place in a root, it also follows the settings to the host's manifests.
+func (m *model) checkOtherFiles(c *Config, dir string) {
+	abs, _ := filepath.Abs(dir)
+	root, inRoot := strings.CutSuffix(filepath.ToSlash(abs), "/etc/rancher/"+string(m.product))
+	inside := func(setting, fallback string) string {
+		if given := c.Settings[setting].Values; len(given) > 0 && given[0] != "" && inRoot {
+			return filepath.Join(root, "/", given[0])
+		}
+		return fallback
+	}
+	name := inside("private-registry", filepath.Join(dir, path.Base(RegistriesFile)))
+	registries, err := readIfPresent(name)
+	if err != nil {
+		m.found.Warnf(diag.Pos{File: name}, "is not checked: %v", err)
+	}
+	for _, f := range registries {
+		*m.found = append(*m.found, CheckRegistries(f)...)
+	}
+	if inRoot && m.role == Server {
+		dataDir := inside("data-dir", filepath.Join(root, "/var/lib/rancher", string(m.product)))
+		readManifests(manifestsDir(dataDir)).check(c, c.Values("disable"), map[string]string{}, true, m.found)
 	}
 }
 

@@ -3,7 +3,6 @@ package k3s
 import (
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -19,35 +18,45 @@ func imageUse(name, value string) flags.Use {
 	return flags.Use{Flag: flag, Value: value, At: imagePos}
 }
 
-// imageMinor returns the Kubernetes minor version of the image's k3s, if that is known.
-func (r *resolver) imageMinor() (minor int, ok bool) {
-	if r.image == nil {
-		return 0, false
-	}
-	_, err := fmt.Sscanf(r.image.K3s.Version, "v1.%d", &minor)
-	return minor, err == nil
-}
-
 // imageArgs turns off what the image omits. Agents take none of these flags, and learn them from their server.
 func (r *resolver) imageArgs() []flags.Use {
 	if r.image == nil || r.role != Server {
 		return nil
 	}
 	var uses []flags.Use
-	minor, known := r.imageMinor()
+	minor := minorOf(r.image)
 	for _, c := range Omitted(r.image.Components) {
 		switch {
-		case known && minor < c.SinceMinor:
+		case minor != 0 && minor < c.SinceMinor:
 		case c.Flag != "":
 			uses = append(uses, imageUse(c.Flag, "true"))
-		default:
+		case len(c.Manifests) == 0:
 			uses = append(uses, imageUse("disable", c.Name))
+		default:
+			// Given a file's whole name, k3s does not write that file. Given the component's, it
+			// would also delete any file of that name, such as the user's own traefik.yaml.
+			for _, file := range c.Manifests {
+				uses = append(uses, imageUse("disable", file))
+			}
 		}
 	}
 	if r.image.K3s.Flannel == "none" {
 		uses = append(uses, imageUse("flannel-backend", "none"))
 	}
 	return uses
+}
+
+// dropOmitted leaves out a disable of what the image omits, which could only delete users' manifests.
+func (r *resolver) dropOmitted() {
+	if r.image == nil {
+		return
+	}
+	for i, w := range r.wishes {
+		named := func(c Component) bool { return c.Name == w.Value && len(c.Manifests) > 0 }
+		if w.Flag.Name == "disable" && slices.ContainsFunc(Omitted(r.image.Components), named) {
+			r.wishes[i].dropped = "the image omits that component already"
+		}
+	}
 }
 
 // addImageDefaults adds the image's own settings where nobody else gives one.
@@ -82,19 +91,23 @@ func (r *resolver) checkForNode(c *Config, m *model) {
 	if c.Bool("rootless") {
 		r.found.Warnf(c.Settings["rootless"].Pos, "k3s runs as root here, where rootless does not work; remove it")
 	}
-	if minor, ok := r.imageMinor(); ok {
+	if minor := minorOf(r.image); minor != 0 {
 		for _, u := range m.live {
 			if minor < u.Flag.SinceMinor {
 				r.found.Warnf(u.At, "%s is new, and this image's k3s %s may skip it", u.Flag.Name, r.image.K3s.Version)
 			}
 		}
 	}
+	written := manifestsAmong(r.files, c.Value("data-dir"))
 	if r.role != Server {
+		for _, rel := range written.names() {
+			r.found.Warnf(written[rel].locate(0), "an agent does not apply the manifest %s; write it on the servers", rel)
+		}
 		return
 	}
-	manifests := r.userManifests(c)
-	r.checkDisabledNames(m, manifests)
-	r.checkManifestNames(c, manifests)
+	c.Manifests = written.names()
+	r.checkDisabledNames(m, written)
+	written.check(c, r.deletedNames(c), r.takenNames(), r.image == nil || len(r.image.Addons) > 0, r.found)
 	r.checkNeeds(c)
 }
 
@@ -112,27 +125,6 @@ func (r *resolver) checkNeeds(c *Config) {
 	}
 }
 
-// userManifests returns the files in k3s's manifests folder, by their paths below it.
-func (r *resolver) userManifests(c *Config) map[string]File {
-	manifests := map[string]File{}
-	for name, f := range r.files {
-		rel, ok := strings.CutPrefix(name, path.Join(c.Value("data-dir"), "server/manifests")+"/")
-		if ok && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(rel))) {
-			manifests[rel] = f
-		}
-	}
-	return manifests
-}
-
-// disabledBy returns the names under disable that match a manifest: its own, and its folders'.
-func disabledBy(rel string) []string {
-	names := []string{strings.TrimSuffix(path.Base(rel), path.Ext(rel))}
-	for dir := path.Dir(rel); dir != "."; dir = path.Dir(dir) {
-		names = append(names, dir)
-	}
-	return names
-}
-
 // packagedManifests returns the files that k3s itself puts in its manifests folder.
 func packagedManifests() []string {
 	files := []string{"ccm.yaml", "rolebindings.yaml"}
@@ -142,28 +134,38 @@ func packagedManifests() []string {
 	return files
 }
 
-// addonName is the name under which k3s tracks a manifest's objects.
-func addonName(rel string) string {
-	name, _, _ := strings.Cut(path.Base(rel), ".")
-	return name
+// deletedNames returns the names under disable, less those of omitted components: the node moves a
+// file of such a name out of k3s's way.
+func (r *resolver) deletedNames(c *Config) []string {
+	return slices.DeleteFunc(c.Values("disable"), func(name string) bool {
+		return r.image != nil && slices.Contains(ComponentNames(), name) && !slices.Contains(r.image.Components, name)
+	})
 }
 
-func (r *resolver) checkManifestNames(c *Config, manifests map[string]File) {
-	for _, rel := range slices.Sorted(maps.Keys(manifests)) {
-		at, rename := manifests[rel].locate(0), "my-"+path.Base(rel)
-		names := disabledBy(rel)
-		if i := slices.IndexFunc(names, func(n string) bool { return slices.Contains(c.Values("disable"), n) }); i >= 0 {
-			r.found.Warnf(at, "k3s deletes the manifest %s and its objects, because %s is disabled; to keep it, name it %s", rel, names[i], rename)
-		} else if slices.ContainsFunc(packagedManifests(), func(p string) bool { return addonName(p) == addonName(rel) }) {
-			r.found.Warnf(at, "the manifest %s has the name of a packaged one, so k3s overwrites it or deletes its objects; name it %s", rel, rename)
+// takenNames says which Addons the image has, and what each is.
+func (r *resolver) takenNames() map[string]string {
+	taken := map[string]string{}
+	for _, rel := range packagedManifests() {
+		taken[addonName(rel)] = "a packaged one"
+	}
+	if r.image == nil {
+		return taken
+	}
+	for _, c := range Omitted(r.image.Components) {
+		for _, rel := range c.Manifests {
+			delete(taken, addonName(rel))
 		}
 	}
+	for _, addon := range r.image.Addons {
+		taken[addon.Name] = "an addon of the image"
+	}
+	return taken
 }
 
 // checkDisabledNames catches what k3s never does: a name that matches nothing. In k3s's own files
 // that is only a warning, as k3s runs with them.
-func (r *resolver) checkDisabledNames(m *model, manifests map[string]File) {
-	known := disableNames(slices.Sorted(maps.Keys(manifests)))
+func (r *resolver) checkDisabledNames(m *model, written manifests) {
+	known := disableNames(written.names())
 	if r.image != nil {
 		for _, addon := range r.image.Addons {
 			known = append(known, addon.Name)
@@ -180,14 +182,14 @@ func (r *resolver) checkDisabledNames(m *model, manifests map[string]File) {
 }
 
 // disableNames returns the names that mean something under disable, components first.
-func disableNames(manifests []string) []string {
+func disableNames(written []string) []string {
 	var names []string
 	for _, c := range Components() {
 		if c.Flag == "" {
 			names = append(names, c.Name)
 		}
 	}
-	for _, rel := range append(packagedManifests(), manifests...) {
+	for _, rel := range append(packagedManifests(), written...) {
 		names = append(names, disabledBy(rel)...)
 	}
 	return names

@@ -154,6 +154,10 @@ func (lr *layerReader) readConfig(file string, config *yaml.Node) {
 			continue
 		}
 		flag, known := flags.Accepted(name)
+		if !known && yamldoc.IsNull(field.Value) {
+			lr.found.Warnf(at, "kiln leaves out %s", unknownKey(name, true, flags.K3s))
+			continue
+		}
 		if !known {
 			flag = flags.Flag{Name: name, Type: flags.String, Server: true, Agent: true}
 			if field.Value.Kind == yaml.SequenceNode {
@@ -276,7 +280,7 @@ func (lr *layerReader) include(u flags.Use, r rank) {
 		for _, e := range loader.Parse(file.Path, file.Data, file.locate, lr.found) {
 			flag, ok := flags.Accepted(e.Key)
 			if !ok {
-				lr.found.Warnf(e.At, "k3s has no key %.60q, so it is left out%s", e.Key, flags.Advice(e.Key, flags.K3s))
+				lr.found.Warnf(e.At, "kiln leaves out %s", unknownKey(e.Key, e.Null, flags.K3s))
 				continue
 			}
 			for _, item := range e.Items {

@@ -3,6 +3,7 @@ package k3s
 import (
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -73,9 +74,9 @@ func (m *model) admit(key *loader.Key) (flags.Flag, bool) {
 	if i < 0 {
 		return flag, false
 	}
-	// What follows = or a space in a mistyped key may be a secret.
-	name, _, hasValue := strings.Cut(strings.ReplaceAll(key.Name, " ", "="), "=")
-	at, problem := key.Live[i].At, fmt.Sprintf("the unknown key %.60q%s", name, flags.Advice(name, m.product))
+	name := keyStart.FindString(key.Name)
+	hasValue := name != key.Name
+	at, problem := key.Live[i].At, unknownKey(key.Name, key.Live[i].Null, m.product)
 	bare, isFlag := flags.Lookup(strings.TrimLeft(name, "-"))
 	switch {
 	case isFlag && (hasValue || name[0] == '-'):
@@ -95,10 +96,23 @@ func (m *model) admit(key *loader.Key) (flags.Flag, bool) {
 	return flag, false
 }
 
+var keyStart = regexp.MustCompile(`^[-\w.]*`)
+
+// unknownKey names a key and its remedy. What follows a name in a mistyped key may be a secret, and
+// so may all of a key with no value, which is how YAML reads the text after a comma.
+func unknownKey(key string, empty bool, p flags.Product) string {
+	name := keyStart.FindString(key)
+	advice := flags.Advice(name, p)
+	if advice == "" && (empty || name != key) {
+		return "an unknown key on this line"
+	}
+	return fmt.Sprintf("the unknown key %.60q%s", name, advice)
+}
+
 // keepUnknown notes a key that may be newer than the table.
 func (m *model) keepUnknown(key *loader.Key) {
 	_, inTable := flags.Lookup(key.Name)
-	if _, retired := flags.Accepted(key.Name); inTable || retired || !configKey.MatchString(key.Name) {
+	if _, retired := flags.Accepted(key.Name); inTable || key.Live[0].Null || retired || !configKey.MatchString(key.Name) {
 		return
 	}
 	for _, e := range key.Live {

@@ -46,6 +46,7 @@ func Resolve(in Input) *Config {
 	r.dropForRole()
 	r.dropMeantEtcd()
 	r.dropFallbacks()
+	r.dropOmitted()
 	r.dropSuperseded()
 	r.addImageDefaults()
 	r.writeDropins(in.Layers, c.Dropins)
@@ -66,7 +67,7 @@ func Resolve(in Input) *Config {
 		}
 	}
 	c.Disabled = c.disabled()
-	m.check(c, r.roleAt)
+	m.check(c, r.roleAt, minorOf(r.image))
 	r.checkForNode(c, m)
 	c.Diagnostics = distinct(c.Diagnostics)
 	return c

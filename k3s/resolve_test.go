@@ -26,6 +26,7 @@ token:
 	wantDiagnostics(t, c.Diagnostics)
 	equal(t, "drop-ins", c.Dropins, tree{
 		"50-kiln-01-config.yaml": `# kiln writes this file from /usr/share/kiln/config.yaml. Edits are lost.
+# Lines there: disable 1, kubelet-arg 4, node-label 9, node-name 3, node-taint 11
 disable+:
   - "traefik"
 kubelet-arg+:
@@ -37,6 +38,7 @@ node-taint+:
   - "k=1:NoExecute"
 `,
 		"50-kiln-03-user-data.yaml": `# kiln writes this file from cidata/user-data. Edits are lost.
+# Lines there: cluster-init 5, disable 1, kubelet-arg 8, node-ip 2 2, node-label 6, node-name 3, node-taint 7, write-kubeconfig-mode 4
 cluster-init: true
 disable+:
   - "servicelb"
@@ -115,7 +117,7 @@ func TestImage(t *testing.T) {
 		Image: image, Layers: []Layer{argsLayer("a", "--disable=hello", "--flannel-backend=vxlan")},
 		Files: onNode(tree{"config.yaml.d/99.yaml": "disable: []\ndisable-network-policy: false"}),
 	})
-	equal(t, "args", c.Args, []string{"server", "--disable=traefik", "--disable=servicelb", "--disable-network-policy", "--flannel-backend=none"})
+	equal(t, "args", c.Args, []string{"server", "--disable=traefik.yaml", "--disable=servicelb", "--disable-network-policy", "--flannel-backend=none"})
 	equal(t, "disabled", c.Disabled, []string{"network-policy", "servicelb", "traefik"})
 	equal(t, "pause", c.Value("pause-image"), "kiln.local/pause:1")
 	wantDiagnostics(t, c.Diagnostics, "99.yaml:1: …hello comes back", "99.yaml:2: disable-network-policy stays true", "a:2: flannel-backend stays none")

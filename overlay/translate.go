@@ -62,6 +62,9 @@ func sortSeed(sources []plan.Source) {
 // Disabled returns the components that the config turns off.
 func (t *Translation) Disabled() []string { return t.K3s.Disabled }
 
+// Hostname returns the node's name, or "" if no source gives one.
+func (t *Translation) Hostname() string { return t.plan.Hostname }
+
 // Text describes the translation for people. It shows no file's content, and other secrets only if asked.
 func (t *Translation) Text(showSecrets bool) string { return preview.Of(t.plan, showSecrets).Text() }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +15,7 @@ import (
 
 func newExplainCommand() *cobra.Command {
 	var opts k3s.ExplainOptions
-	var role string
+	var role, spec string
 	cmd := &cobra.Command{
 		Use:   "explain PATH...",
 		Short: "Show where each k3s setting comes from",
@@ -23,10 +24,13 @@ func newExplainCommand() *cobra.Command {
 Give cloud-configs, later over earlier, or the config folder or config file of any
 k3s or RKE2 host. A folder beside cloud-configs stands for the node's /etc/rancher/k3s.`,
 		Example: `  kiln explain user-data
+  kiln explain --spec kiln.yaml --key disable user-data
   kiln explain --key disable-kube-proxy /etc/rancher/rke2`,
-		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			config, err := settingsOf(paths, k3s.Role(role))
+			if len(paths) == 0 && spec == "" {
+				return cli.Usagef("name a cloud-config or a k3s config folder, or give --spec")
+			}
+			config, err := settingsOf(paths, k3s.Role(role), spec)
 			if err != nil {
 				return err
 			}
@@ -46,10 +50,11 @@ k3s or RKE2 host. A folder beside cloud-configs stands for the node's /etc/ranch
 	cmd.Flags().StringVar(&opts.Key, "key", "", "explain only this setting")
 	cmd.Flags().BoolVar(&opts.ShowSecrets, "show-secrets", false, "print tokens and passwords")
 	cmd.Flags().StringVar(&role, "role", "", "the role of the host whose k3s files are read: server (default) or agent")
+	cmd.Flags().StringVar(&spec, "spec", "", "explain for the image of this `kiln.yaml`: its components and its baked-in config")
 	return cmd
 }
 
-func settingsOf(paths []string, role k3s.Role) (*k3s.Config, error) {
+func settingsOf(paths []string, role k3s.Role, spec string) (*k3s.Config, error) {
 	if role != "" && role != k3s.Server && role != k3s.Agent {
 		return nil, cli.Usagef("--role takes server or agent")
 	}
@@ -73,19 +78,28 @@ func settingsOf(paths []string, role k3s.Role) (*k3s.Config, error) {
 	switch {
 	case len(hosts) > 1:
 		return nil, cli.Usagef("%s and %s are both k3s configs; name one folder, whose drop-ins are found by themselves", hosts[0], hosts[1])
-	case len(sources) == 0:
+	case len(sources) == 0 && spec == "":
 		return k3s.Load(hosts[0], role)
 	case role != "":
 		return nil, cli.Usagef("a cloud-config gives its own role; leave out --role")
 	}
 	var onDisk []k3s.File
 	if len(hosts) == 1 {
+		dir := hosts[0]
+		if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+			if dir = filepath.Dir(dir); info.Name() != "config.yaml" {
+				return nil, cli.Usagef("%s is a k3s config; name the folder that holds config.yaml", hosts[0])
+			}
+		}
 		var err error
-		if onDisk, err = k3s.ReadFiles(hosts[0]); err != nil {
+		if onDisk, err = k3s.ReadFiles(dir); err != nil {
 			return nil, err
 		}
 	}
-	t := overlay.Translate(sources, nil, onDisk...)
+	t, err := translateFor(spec, sources, onDisk...)
+	if err != nil {
+		return nil, err
+	}
 	t.K3s.Diagnostics = t.Diagnostics
 	return t.K3s, nil
 }

@@ -9,6 +9,7 @@ import (
 	"kiln/image"
 	"kiln/internal/cli"
 	"kiln/internal/yamldoc"
+	"kiln/k3s"
 	"kiln/overlay"
 )
 
@@ -73,12 +74,17 @@ func (o *translateOptions) translate(stdin io.Reader, names []string) *overlay.T
 		}
 		sources = append(sources, source)
 	}
-	if o.spec == "" {
-		return overlay.Translate(sources, nil)
-	}
-	t, err := image.Translate(o.spec, sources)
+	t, err := translateFor(o.spec, sources)
 	if err != nil {
 		return overlay.Translate(append(sources, overlay.Source{Name: o.spec, Err: err}), nil)
 	}
 	return t
+}
+
+// translateFor translates for the image of a spec, or for any image if none is named.
+func translateFor(spec string, sources []overlay.Source, onDisk ...k3s.File) (*overlay.Translation, error) {
+	if spec == "" {
+		return overlay.Translate(sources, nil, onDisk...), nil
+	}
+	return image.Translate(spec, sources, onDisk...)
 }

@@ -2,6 +2,7 @@ package kubeobject
 
 import (
 	"slices"
+	"strings"
 
 	"kiln/internal/diag"
 	"kiln/internal/jsonvalue"
@@ -10,7 +11,7 @@ import (
 // Cluster says which parts of k3s run.
 type Cluster struct {
 	HelmController, NetworkPolicy, LocalStorage bool
-	// MoreStorage says that manifests which are not at hand may bring a storage class.
+	// MoreStorage says that manifests which are not at hand may bring a storage class that a claim names.
 	MoreStorage bool
 }
 
@@ -26,8 +27,20 @@ func (c Cluster) Check(objects []Object, found *diag.List) {
 				"remove disable-network-policy from the config, or remove the policy", o.Identity())
 		}
 	}
-	if !c.MoreStorage {
-		c.checkClaims(objects, found)
+	c.checkClaims(objects, found)
+}
+
+// graduated are the kinds whose beta versions are gone from every Kubernetes that kiln runs.
+var graduated = strings.Fields(`APIService CSIDriver ClusterRole ClusterRoleBinding CronJob CustomResourceDefinition
+	DaemonSet Deployment EndpointSlice HorizontalPodAutoscaler Ingress IngressClass MutatingWebhookConfiguration
+	NetworkPolicy PodDisruptionBudget PodSecurityPolicy PriorityClass ReplicaSet Role RoleBinding RuntimeClass
+	StatefulSet StorageClass ValidatingWebhookConfiguration`)
+
+// CheckVersion reports a removed API, for those who cannot ask Kubernetes's own types as the builder does.
+func (o Object) CheckVersion(found *diag.List) {
+	version := o.Text("apiVersion")
+	if (o.IsBuiltIn() || o.Group() == "extensions") && strings.Contains(version, "beta") && slices.Contains(graduated, o.Kind()) {
+		found.Errorf(o.At("apiVersion"), "Kubernetes has removed %s from %s; use its current apiVersion", o.Kind(), version)
 	}
 }
 
@@ -38,6 +51,8 @@ func (c Cluster) checkClaims(objects []Object, found *diag.List) {
 	served := map[string]bool{"local-path": c.LocalStorage, defaultClass: c.LocalStorage}
 	for _, o := range objects {
 		switch {
+		case o.Kind() == "HelmChart":
+			c.MoreStorage = true
 		case !o.IsBuiltIn():
 		case o.Kind() == "CSIDriver", o.Kind() == "CustomResourceDefinition" && makesClasses(o.Text("spec", "group")):
 			// Such as Longhorn make their classes once they run.
@@ -62,8 +77,8 @@ func (c Cluster) checkClaims(objects []Object, found *diag.List) {
 			case served[class] || jsonvalue.Text(spec, "volumeName") != "":
 			case class == defaultClass || class == "local-path":
 				found.Warnf(o.At(), "%s claims a volume, and with no storage class to bind it the claim stays Pending; "+
-					"add local-storage to components, or add a StorageClass", o.Identity())
-			default:
+					"add local-storage to components, or give the storageClassName of other storage", o.Identity())
+			case !c.MoreStorage:
 				found.Warnf(o.At(), "%s claims a volume of the storage class %q, which no manifest here defines, "+
 					"so the claim stays Pending; add that class or a PersistentVolume", o.Identity(), class)
 			}

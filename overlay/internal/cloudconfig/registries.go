@@ -1,9 +1,9 @@
 package cloudconfig
 
 import (
-	"net/url"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -15,7 +15,7 @@ import (
 	"kiln/overlay/internal/value"
 )
 
-const registriesFile = k3s.ConfigDir + "/registries.yaml"
+const registriesFile = k3s.RegistriesFile
 
 // mergedRegistries is k3s.registries of all sources, merged by key.
 type mergedRegistries struct {
@@ -40,6 +40,10 @@ func intoHosts[T any](hosts *map[registries.Text]T, read func(*T, value.Value)) 
 		}
 		for _, host := range v.Entries() {
 			name := registries.Text(host.Key)
+			if strings.Contains(host.Key, "/") {
+				host.Path = v.Path // a URL may hold a login
+				host.Warnf("matches a registry by HOST or HOST:PORT; remove the scheme and the path")
+			}
 			settings := (*hosts)[name]
 			read(&settings, host)
 			(*hosts)[name] = settings
@@ -56,7 +60,7 @@ func readMirror(m *registries.Mirror, v value.Value) {
 		"endpoint": func(v value.Value) {
 			m.Endpoints = nil
 			for _, item := range v.Items() {
-				if _, err := url.Parse("//" + strings.TrimPrefix(strings.TrimPrefix(item.Word(), "https://"), "http://")); err != nil {
+				if !k3s.IsEndpoint(item.Word()) {
 					item.Errorf("must be a URL such as https://mirror.example.com:5000")
 				}
 				m.Endpoints = append(m.Endpoints, registries.Text(item.Word()))
@@ -95,16 +99,33 @@ func readRegistryAuth(a *registries.Auth, v value.Value) {
 	})
 }
 
-// finishRegistries writes k3s.registries to the file that k3s will read.
+// finishRegistries writes k3s.registries to the file that k3s will read, and checks what else is to be in that file.
 func (t *translator) finishRegistries(name string) {
-	r := t.registries
-	if len(r.file.Mirrors)+len(r.file.Configs) == 0 {
+	name, r := path.Clean("/"+name), t.registries
+	var generated []byte
+	if len(r.file.Mirrors)+len(r.file.Configs) > 0 {
+		text, err := yaml.Marshal(r.file)
+		if err != nil {
+			t.report.Errorf(r.at, "cannot write k3s.registries: %v", err)
+			return
+		}
+		generated = append([]byte(unitfile.Header), text...)
+		t.generate(name, generated, r.at).hide(true)
+	}
+	for _, f := range slices.Backward(t.plan.K3s.Input.Files) {
+		if f.Path != name {
+			continue
+		}
+		switch written := t.files.byPath[name]; {
+		case generated != nil && written == nil:
+			return // the file on disk is replaced
+		case generated != nil && written.Append:
+			f.Data, f.Verbatim = slices.Concat(generated, written.Content), false
+		}
+		found := k3s.CheckRegistries(f)
+		t.report.Add(found...)
+		t.plan.K3s.Config.Diagnostics = append(t.plan.K3s.Config.Diagnostics, found...)
+		t.plan.K3s.Broken = t.plan.K3s.Broken || found.Err() != nil
 		return
 	}
-	text, err := yaml.Marshal(r.file)
-	if err != nil {
-		t.report.Errorf(r.at, "cannot write k3s.registries: %v", err)
-		return
-	}
-	t.generate(path.Clean("/"+name), append([]byte(unitfile.Header), text...), r.at).hide(true)
 }

@@ -17,6 +17,7 @@ const masked = "********"
 type Summary struct {
 	Role            k3s.Role            `json:"role"`
 	Args            []string            `json:"args"`
+	Disabled        []string            `json:"disabled"`
 	Dropins         map[string]string   `json:"dropins"`
 	Effective       map[string][]string `json:"effective"`
 	Env             map[string]string   `json:"env"`
@@ -76,7 +77,8 @@ func Of(p *plan.Plan, showSecrets bool) Summary {
 	}
 	s := Summary{
 		Role: config.Role, Args: config.Args, Dropins: config.Dropins, Effective: config.Effective(), Env: map[string]string{},
-		Waits: p.K3s.Broken, Hostname: p.Hostname, FQDN: p.FQDN, InstanceID: p.InstanceID, Timezone: p.Timezone,
+		Disabled: append([]string{}, config.Disabled...),
+		Waits:    p.K3sWaits(), Hostname: p.Hostname, FQDN: p.FQDN, InstanceID: p.InstanceID, Timezone: p.Timezone,
 		DataSources: urls(p.DataSources, showSecrets), Units: p.Units, Diagnostics: append(diag.List{}, p.Diagnostics...),
 	}
 	if p.UpgradeDeadline > 0 {
@@ -100,6 +102,9 @@ func Of(p *plan.Plan, showSecrets bool) Summary {
 	}
 	for _, m := range p.Mounts {
 		shown := mount{Device: m.Device, Path: m.Path}
+		if !showSecrets {
+			shown.Device = k3s.MaskURLs(m.Device)
+		}
 		if m.Format {
 			shown.Format = m.Type
 		}

@@ -1,0 +1,128 @@
+package k3s
+
+import (
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"kiln/internal/diag"
+	"kiln/internal/kubeobject"
+	"kiln/internal/yamldoc"
+)
+
+// manifests is the files in k3s's manifests folder, by their paths below it. All their faults are
+// warnings, since k3s runs with them.
+type manifests map[string]File
+
+func manifestsDir(dataDir string) string { return path.Join(dataDir, "server/manifests") }
+
+func manifestsAmong(files map[string]File, dataDir string) manifests {
+	found := manifests{}
+	for name, f := range files {
+		if rel, ok := strings.CutPrefix(name, manifestsDir(dataDir)+"/"); ok {
+			found[rel] = f
+		}
+	}
+	return found
+}
+
+// readManifests reads as much of a host's folder as it may.
+func readManifests(dir string) manifests {
+	found := manifests{}
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(rel string, d fs.DirEntry, err error) error {
+		if name := filepath.Join(dir, rel); err == nil && d.Type().IsRegular() {
+			if data, err := yamldoc.ReadFile(name); err == nil {
+				found[rel] = File{Path: filepath.ToSlash(name), Data: data}
+			}
+		}
+		return nil
+	})
+	return found
+}
+
+func isManifest(rel string) bool {
+	return path.Base(rel)[0] != '.' && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(rel)))
+}
+
+// names returns the paths of the files that k3s takes for manifests, in its order.
+func (all manifests) names() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(rel string) bool { return !isManifest(rel) })
+}
+
+// disabledBy returns the names under disable that match a manifest: its own, and its folders'.
+func disabledBy(rel string) []string {
+	names := []string{strings.TrimSuffix(path.Base(rel), path.Ext(rel))}
+	for dir := path.Dir(rel); dir != "."; dir = path.Dir(dir) {
+		names = append(names, dir)
+	}
+	return names
+}
+
+// addonName is the name under which k3s tracks a manifest's objects.
+func addonName(rel string) string {
+	name, _, _ := strings.Cut(path.Base(rel), ".")
+	return name
+}
+
+// checkNames returns the manifests that k3s reads. Taken says what else has each Addon's name.
+func (all manifests) checkNames(disabled []string, taken map[string]string, found *diag.List) (read []string) {
+	skipped := map[string]bool{}
+	for rel := range all {
+		if name, ok := strings.CutSuffix(path.Base(rel), ".skip"); ok {
+			skipped[name] = true
+		}
+	}
+	for _, rel := range slices.Sorted(maps.Keys(all)) {
+		at, name, by := all[rel].locate(0), addonName(rel), disabledBy(rel)
+		off := slices.IndexFunc(by, func(n string) bool { return slices.Contains(disabled, n) })
+		switch {
+		case path.Ext(rel) == ".skip" || skipped[path.Base(rel)] && off < 0:
+			continue
+		case !isManifest(rel):
+			found.Warnf(at, "k3s does not apply %s; end its name in .yaml, and do not start it with a dot", rel)
+			continue
+		case off >= 0:
+			found.Warnf(at, "k3s deletes the manifest %s and its objects, because %s is disabled; to keep it, name it my-%s",
+				rel, by[off], path.Base(rel))
+			continue
+		case !kubeobject.IsSubdomain(name):
+			found.Warnf(at, "k3s names an Addon after the manifest %s, and as Kubernetes refuses that name nothing is applied; "+
+				"use lower-case letters, digits and inner hyphens", rel)
+		case taken[name] != "":
+			found.Warnf(at, "the manifest %s has the name of %s: both are the Addon %q to k3s, "+
+				"so one overwrites the other or deletes its objects; rename it before its first dot", rel, taken[name], name)
+		default:
+			taken[name] = "the manifest " + rel
+		}
+		read = append(read, rel)
+	}
+	return read
+}
+
+// check gives the manifests the checks that addons get in a build.
+func (all manifests) check(c *Config, disabled []string, taken map[string]string, moreStorage bool, found *diag.List) {
+	var faults diag.List
+	var objects []kubeobject.Object
+	first := map[kubeobject.Identity]string{}
+	for _, rel := range all.checkNames(disabled, taken, found) {
+		for _, o := range kubeobject.Parse(rel, all[rel].Data, &faults) {
+			if other, ok := first[o.Identity()]; ok {
+				faults.Warnf(o.At(), "%s is also in %s, and one overwrites the other; keep one", o.Identity(), other)
+			}
+			o.CheckVersion(&faults)
+			first[o.Identity()], objects = rel, append(objects, o)
+		}
+	}
+	runs := func(component string) bool { return !slices.Contains(c.Disabled, component) }
+	kubeobject.Cluster{
+		HelmController: runs("helm-controller"), LocalStorage: runs("local-storage"), MoreStorage: moreStorage,
+		NetworkPolicy: runs(networkPolicy) || c.Value("flannel-backend") == "none",
+	}.Check(objects, &faults)
+	for _, d := range faults {
+		found.Warnf(all[d.File].locate(d.Line), "manifest %s: %s", d.File, d.Message)
+	}
+}

@@ -1,0 +1,63 @@
+package k3s
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kiln/internal/diag"
+	"kiln/k3s/internal/loader"
+)
+
+// A drop-in's first two lines name its source and the line there of each value, so that the files
+// of a node alone lead back to what the user wrote.
+var header = regexp.MustCompile(`^# kiln writes this file from (.+)\. Edits are lost\.\n(?:# Lines there: (.*)\n)?`)
+
+func writeHeader(source string, wishes []wish) string {
+	text := "# kiln writes this file from " + diag.Printable(source) + ". Edits are lost.\n"
+	lines := map[string][]string{}
+	for _, w := range wishes {
+		if w.At.File == source && w.At.Line > 0 {
+			lines[w.Flag.Name] = append(lines[w.Flag.Name], strconv.Itoa(w.At.Line))
+		}
+	}
+	if len(lines) == 0 {
+		return text
+	}
+	var keys []string
+	for _, key := range slices.Sorted(maps.Keys(lines)) {
+		keys = append(keys, key+" "+strings.Join(lines[key], " "))
+	}
+	return fmt.Sprintf("%s# Lines there: %s\n", text, strings.Join(keys, ", "))
+}
+
+// traceBack gives the entries of a drop-in that kiln wrote the places that they came from.
+func (f File) traceBack(entries []loader.Entry) []loader.Entry {
+	match := header.FindSubmatch(f.Data)
+	if match == nil || !strings.HasPrefix(path.Base(f.Path), DropinPrefix) {
+		return entries
+	}
+	lines := map[string][]string{}
+	for item := range strings.SplitSeq(string(match[2]), ", ") {
+		key, numbers, _ := strings.Cut(item, " ")
+		lines[key] = strings.Fields(numbers)
+	}
+	var traced []loader.Entry
+	for _, e := range entries {
+		// Each item becomes an entry, as each has a place of its own.
+		for i, item := range e.Items {
+			item.At = diag.Pos{File: string(match[1])}
+			if len(lines[e.Key]) == len(e.Items) {
+				item.At.Line, _ = strconv.Atoi(lines[e.Key][i])
+			}
+			traced = append(traced, loader.Entry{
+				Key: e.Key, Append: e.Append || i > 0, Items: []loader.Item{item}, At: item.At, Via: e.Via,
+			})
+		}
+	}
+	return traced
+}

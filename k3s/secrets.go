@@ -1,0 +1,51 @@
+package k3s
+
+import (
+	"maps"
+	"slices"
+
+	"kiln/k3s/internal/flags"
+)
+
+// MaskURLs hides the logins and queries of the URLs in a text.
+func MaskURLs(text string) string { return flags.MaskURLs(text) }
+
+// MaskVariable hides the value of an environment variable, unless that is known to be harmless.
+func MaskVariable(name, value string) string { return flags.MaskVariable(name, value) }
+
+// Masked returns a copy that holds no secret.
+func (c *Config) Masked() *Config {
+	masked := *c
+	masked.Dropins, masked.Settings, masked.Env = map[string]string{}, Settings{}, nil
+	for name, text := range c.Dropins {
+		masked.Dropins[name] = maskDropin(text)
+	}
+	for name, s := range c.Settings {
+		masked.Settings[name] = s.mapValues(func(value string) string { return flags.Mask(name, value) })
+	}
+	masked.Unknown = map[string][]string{}
+	for name := range c.Unknown {
+		masked.Unknown[name] = []string{flags.Hidden}
+	}
+	for _, v := range c.Env {
+		v.Value = MaskVariable(v.Key, v.Value)
+		masked.Env = append(masked.Env, v)
+	}
+	return &masked
+}
+
+// Secrets returns every value of a setting that takes a secret, overridden ones too.
+func (c *Config) Secrets() []Pair {
+	var found []Pair
+	for _, name := range slices.Sorted(maps.Keys(c.Settings)) {
+		if flag, _ := flags.Lookup(name); !flag.Secret {
+			continue
+		}
+		for _, a := range slices.Concat(c.Settings[name].Overridden, c.Settings[name].Sources) {
+			for _, value := range a.Values {
+				found = append(found, Pair{name, value, a.Pos})
+			}
+		}
+	}
+	return found
+}
