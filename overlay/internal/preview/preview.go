@@ -59,6 +59,9 @@ type mount struct {
 	Device string `json:"device"`
 	Path   string `json:"path"`
 	Format string `json:"format,omitempty"`
+	// FormatDevice and PartitionDisk are what is formatted and partitioned if blank, where fs_setup names them.
+	FormatDevice  string `json:"formatDevice,omitempty"`
+	PartitionDisk string `json:"partitionDisk,omitempty"`
 }
 
 type command struct {
@@ -106,7 +109,7 @@ func Of(p *plan.Plan, showSecrets bool) Summary {
 			shown.Device = k3s.MaskURLs(m.Device)
 		}
 		if m.Format {
-			shown.Format = m.Type
+			shown.Format, shown.FormatDevice, shown.PartitionDisk = m.Type, m.Setup.Device, m.Setup.Disk
 		}
 		s.Mounts = append(s.Mounts, shown)
 	}

@@ -120,8 +120,11 @@ func (f file) lines() []string {
 
 func (m mount) lines() []string {
 	line := m.Device + " on " + m.Path
+	if m.PartitionDisk != "" {
+		line += ", " + m.PartitionDisk + " partitioned if blank"
+	}
 	if m.Format != "" {
-		line += ", formatted as " + m.Format + " if blank"
+		line += ", " + strings.TrimSpace(m.FormatDevice+" formatted as "+m.Format+" if blank")
 	}
 	return []string{line}
 }

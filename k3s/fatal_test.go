@@ -1,0 +1,103 @@
+//go:build e2e && linux
+
+package k3s_test
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"kiln/internal/k3stest"
+	"kiln/k3s/internal/flags"
+)
+
+// lastWords starts k3s, and returns its log once it has exited.
+func lastWords(t *testing.T, args ...string) string {
+	t.Helper()
+	s := k3stest.New(t)
+	s.Start(args...)
+	k3stest.Eventually(t, time.Minute, func() error {
+		if s.Running() {
+			return errors.New("k3s still runs")
+		}
+		return nil
+	})
+	return s.Log()
+}
+
+func isPresent(life flags.Life) bool {
+	return life.Added <= flags.TestedMinor && (life.Removed == 0 || life.Removed > flags.TestedMinor)
+}
+
+// The API server names every plugin that it does not know, so one start judges them all.
+func TestAdmissionPluginsMatchBinary(t *testing.T) {
+	plugins := flags.Lives()[flags.Plugin]
+	log := lastWords(t, "--kube-apiserver-arg=enable-admission-plugins="+strings.Join(slices.Sorted(maps.Keys(plugins)), ","))
+	log = strings.ReplaceAll(log, `\`, "")
+	for name, life := range plugins {
+		if unknown := strings.Contains(log, `plugin "`+name+`" is unknown`); unknown == isPresent(life) {
+			t.Errorf("%s: the table has %+v, and k3s knows it: %t", name, life, !unknown)
+		}
+	}
+}
+
+// The API server reports every gate that it has in a metric, and every locked one that is changed in its error.
+func TestFeatureGatesMatchBinary(t *testing.T) {
+	s := k3stest.New(t)
+	s.Start()
+	s.WaitReady()
+	metrics, err := s.Kubectl("get", "--raw", "/metrics")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Kill()
+	gates, inBinary := flags.Lives()[flags.Gate], map[string]bool{}
+	for _, rest := range strings.Split(metrics, `kubernetes_feature_enabled{name="`)[1:] {
+		name, _, _ := strings.Cut(rest, `"`)
+		inBinary[name] = true
+		if _, ok := gates[name]; !ok {
+			t.Errorf("the table lacks %s", name)
+		}
+	}
+	var changed []string
+	for name, life := range gates {
+		if isPresent(life) != inBinary[name] {
+			t.Errorf("%s: the table has %+v, and k3s knows it: %t", name, life, inBinary[name])
+		} else if inBinary[name] {
+			changed = append(changed, name+"="+map[bool]string{true: "false", false: "true"}[life.LockedTo])
+		}
+	}
+	log := lastWords(t, "--kube-apiserver-arg=feature-gates="+strings.Join(changed, ","))
+	for name, life := range gates {
+		want := isPresent(life) && life.Locked != 0 && life.Locked <= flags.TestedMinor
+		if locked := strings.Contains(log, "cannot set feature gate "+name+" to "); locked != want {
+			t.Errorf("%s: the table has %+v, and k3s refuses the other value: %t", name, life, locked)
+		}
+	}
+}
+
+func TestK3sExitsOnWhatKilnReports(t *testing.T) {
+	for arg, want := range map[string]string{
+		"--kube-apiserver-arg=feature-gates=UserNamespacesPodSecurityStandards=true": "unrecognized feature gate",
+		"--advertise-address=fd00::1": "must match public address family",
+	} {
+		if log := lastWords(t, arg); !strings.Contains(log, want) {
+			t.Errorf("with %s k3s does not say %q", arg, want)
+		}
+	}
+}
+
+func TestDisablingAFileByItsWholeNameKeepsIt(t *testing.T) {
+	s := k3stest.New(t)
+	s.WriteFile("/var/lib/rancher/k3s/server/manifests/traefik.yaml",
+		"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: mine, namespace: default}\n")
+	s.Start("--disable=traefik.yaml")
+	s.WaitReady()
+	k3stest.Eventually(t, time.Minute, func() error {
+		_, err := s.Kubectl("get", "configmap", "mine")
+		return err
+	})
+}
