@@ -3,6 +3,7 @@ package value
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,10 +22,44 @@ func (v Value) Entries() []Value {
 	fields := yamldoc.Fields(v.Node)
 	entries := make([]Value, len(fields))
 	for i, f := range fields {
-		entries[i] = v.child(f.Value, strings.TrimPrefix(fmt.Sprintf("%s.%.60s", v.Path, f.Key.Value), "."), f.Key)
+		name := f.Key.Value
+		if stem, glued := Stem(name); glued && yamldoc.IsNull(f.Value) {
+			name = stem + hidden
+		}
+		entries[i] = v.child(f.Value, v.pathOf(name), f.Key)
 		entries[i].Key = f.Key.Value
 	}
 	return entries
+}
+
+func (v Value) pathOf(key string) string {
+	return strings.TrimPrefix(fmt.Sprintf("%s.%.60s", v.Path, key), ".")
+}
+
+// hidden stands for text that may be a secret.
+const hidden = "…"
+
+// Stem returns what comes before a value that was typed into a key, as in token:abc, and whether there is one.
+func Stem(key string) (stem string, glued bool) {
+	if i := strings.IndexAny(key, ":= \t"); i >= 0 {
+		return key[:i], true
+	}
+	return key, false
+}
+
+// keyWords are words such as keys are made of. Random text seldom is.
+var keyWords = regexp.MustCompile(`^-{0,2}(?:(?:[A-Z]?[a-z]{1,20}|[A-Z]{1,12})(?:\d{1,2}[A-Za-z]{0,3})?[-_.+/]?){1,6}$`)
+
+// shown returns as much of an unknown key as cannot be a secret. A key with no value may itself be
+// a value, or what came after a comma in one.
+func (k Keys) shown(entry Value) string {
+	switch stem, glued := Stem(entry.Key); {
+	case glued && k.Find(stem) != "":
+		return stem + hidden
+	case !entry.IsNull() && len(entry.Key) <= 40 && keyWords.MatchString(entry.Key):
+		return entry.Key
+	}
+	return hidden
 }
 
 // Get returns the last value of a key in any spelling. It reports nothing.
@@ -48,12 +83,13 @@ func (v Value) ReadWithHint(keys Keys, hint func(Value) string) {
 	seen, unknown := map[string]diag.Pos{}, 0
 	for _, entry := range v.Entries() {
 		if unknown > maxDiagnostics {
-			entry.Errorf("follows more than %d unknown keys, so the rest is not read", maxDiagnostics)
+			v.Errorf("has more than %d unknown keys, so the rest is not read", maxDiagnostics)
 			return
 		}
 		name := keys.Find(entry.Key)
 		if name == "" {
 			unknown++
+			entry.Path = v.pathOf(keys.shown(entry))
 			if ending := hint(entry); !entry.holdsAnchor() {
 				v.report.Warnf(entry.At, "unknown key %q is ignored%s", entry.Path, ending)
 			}
@@ -97,6 +133,9 @@ func (k Keys) Find(word string) string {
 func (k Keys) Suggest(entry Value) string {
 	if entry.report.Full() {
 		return ""
+	}
+	if stem, glued := Stem(entry.Key); glued && k.Find(stem) != "" {
+		return "; write a colon and a space after " + stem
 	}
 	return diag.Suggest(entry.Key, slices.Sorted(maps.Keys(k)))
 }
