@@ -25,8 +25,10 @@ var (
 // carryOver acts on a file that was meant for a program which nodes do not have. It reports whether
 // that takes the place of writing the file.
 func (t *translator) carryOver(v value.Value, f file) bool {
+	byLine := connmanFile.MatchString(f.Path) || f.Path == environmentFile || isServiceFile(f.Path)
 	switch {
-	case (connmanFile.MatchString(f.Path) || f.Path == environmentFile) && !v.Afford(bytes.Count(f.Content, []byte("\n"))):
+	case byLine && !v.Afford(bytes.Count(f.Content, []byte("\n"))):
+		t.loseFile(v, f)
 		return true
 	case connmanFile.MatchString(f.Path):
 		t.network.ReadConnman(f.Path, v.Embed(network.ParseKeyFile(plainText(f.Content)), f.place))
@@ -37,7 +39,7 @@ func (t *translator) carryOver(v value.Value, f file) bool {
 		}
 		return true
 	case f.Path == environmentFile:
-		t.readEnvironmentFile(f)
+		t.addEnvironment(t.variables(f))
 		return true
 	case localCAFile.MatchString(f.Path):
 		t.addCertificates(v.WithText(string(f.Content)))
@@ -46,55 +48,8 @@ func (t *translator) carryOver(v value.Value, f file) bool {
 			t.unreadable(tooMany(f.At))
 			return true
 		}
-	case f.Path == registriesFile && !f.Append:
-		// k3s exits on a file that it cannot parse.
-		t.vital(func(v value.Value) {
-			for _, document := range t.documents(v, f) {
-				new(mergedRegistries).read(document)
-			}
-		})(v)
 	}
 	return false
-}
-
-type advice struct {
-	form *regexp.Regexp
-	text string
-}
-
-func adviceFor(table []advice, text string) string {
-	for _, a := range table {
-		if a.form.MatchString(text) {
-			return a.text
-		}
-	}
-	return ""
-}
-
-const (
-	guestAgentAdvice = "add qemu-guest-agent under packages: in kiln.yaml, and it finds its port by itself"
-	ntpAdvice        = "systemd-timesyncd always runs, so list the servers under k3os.ntp_servers"
-	networkAdvice    = "describe the network under network:"
-)
-
-var fileAdvice = []advice{
-	{regexp.MustCompile(`^/etc/conf\.d/qemu-guest-agent$`), guestAgentAdvice},
-	{regexp.MustCompile(`^/etc/(conf\.d/(ntpd|chronyd)|ntpd?\.conf|chrony/.*)$`), ntpAdvice},
-	{regexp.MustCompile(`^/etc/(connman/|network/interfaces|conf\.d/net$)|^/var/lib/connman/`), networkAdvice},
-	{regexp.MustCompile(`^/etc/(conf\.d/k3s|rancher/k3s/k3s-service\.env)`), "put variables under k3s.env and flags under k3s.args"},
-	{regexp.MustCompile(`^/etc/(conf\.d/|runlevels/|rc\.conf$)`), "nodes run systemd, not OpenRC; write a unit's settings to /etc/systemd/system/NAME.service.d/"},
-	{regexp.MustCompile(`^/etc/init\.d/`), "nodes run systemd, not OpenRC; write a unit to /etc/systemd/system and start it with `systemctl start NAME` under run_cmd"},
-	{regexp.MustCompile(`^/etc/(crontabs|periodic)/`), "nodes have no cron; write a timer to /etc/systemd/system"},
-	{regexp.MustCompile(`^/etc/cloud/cloud\.cfg`), "cloud-init itself does not run here, so it can go"},
-}
-
-func (t *translator) adviseOnFile(f file) {
-	if text := adviceFor(fileAdvice, f.Path); text != "" {
-		t.report.Warnf(f.At, "%s is written, but nothing reads it: %s", f.Path, text)
-	}
-	if f.Mode&0o100 != 0 && !strings.HasPrefix(f.Path, "/etc/init.d/") {
-		t.adviseOnScript(f, "the script "+f.Path, commandAdvice)
-	}
 }
 
 var (
@@ -110,48 +65,6 @@ func (t *translator) asSSHDropin(f file) file {
 	text = sshKeysFile.ReplaceAllString(text, "${0}/etc/ssh/authorized_keys.d/%u ")
 	f.Path, f.Content = dropin, []byte(text)
 	return f
-}
-
-var commandAdvice = []advice{
-	{regexp.MustCompile(`(rc-(update|service)|/etc/(init\.d|runlevels))\b.*\b(ntpd|chronyd)\b`), "uses OpenRC, which nodes do not have; remove it: " + ntpAdvice},
-	{regexp.MustCompile(`(rc-(update|service)|/etc/(init\.d|runlevels))\b.*\biscsid\b`), "uses OpenRC, which nodes do not have; in kiln.yaml write `packages: [open-iscsi]` and `services: [iscsid.socket]`"},
-	{regexp.MustCompile(`(rc-(update|service)|/etc/(init\.d|runlevels))\b.*\b(rpc\.statd|rpcbind|nfs)`), "uses OpenRC, which nodes do not have; in kiln.yaml write `packages: [nfs-common]`, which starts it when needed"},
-	{regexp.MustCompile(`(rc-(update|service)|/etc/(init\.d|runlevels))\b.*\bqemu-guest-agent\b`), "uses OpenRC, which nodes do not have; " + guestAgentAdvice},
-	{regexp.MustCompile(`\bconnman(ctl)?\b|\bnetplan (apply|generate)\b`), "uses a network manager that nodes do not have; remove it, and " + networkAdvice},
-	{regexp.MustCompile(`\brc-(update|service|status)\b|/etc/(init\.d|runlevels)/|(?m:^\s*(sudo )?service \S+ (re)?start)`), "uses OpenRC, which nodes do not have; write `systemctl start NAME` here, or list the unit under services: in kiln.yaml"},
-	{regexp.MustCompile(`\b(apk add|(apt|apt-get|yum|dnf) (-\S+ )*(install|update|upgrade))\b`), "needs a package manager, which nodes do not have; list packages under packages: in kiln.yaml"},
-	{regexp.MustCompile(`get\.k3s\.io`), "installs k3s, which the image already holds; remove it, and put its flags under k3s.args"},
-	{regexp.MustCompile(`\bcloud-init-per\b`), "needs cloud-init's programs; put what should run once under runcmd"},
-	{regexp.MustCompile(`\bupdate-ca-certificates\b`), "is not needed; certificates under ca_certs or in /usr/local/share/ca-certificates are trusted without it"},
-	{regexp.MustCompile(`\bln +(-[a-eg-z]+ +)+/usr/share/zoneinfo/`), "fails if /etc/localtime exists; write `timezone: Area/City`"},
-}
-
-// earlyAdvice is for what a config runs itself, which is always before k3s.
-var earlyAdvice = append(slices.Clone(commandAdvice), advice{regexp.MustCompile(`\bkubectl +(-|apply|create|get|label|taint|wait)|/etc/rancher/k3s/k3s\.yaml|/k3s/server/(node-)?token`), "runs before k3s starts, when a new node has no cluster and no kubeconfig; move it to a script /etc/local.d/NAME.start that waits for them"})
-
-// maxAdvised bounds the text of commands and scripts that is searched for things to advise on.
-const maxAdvised = 128 << 10
-
-// advise returns what to do about one line of shell, if anything.
-func (t *translator) advise(table []advice, line string) string {
-	if t.advised += len(line) + 16; t.advised > maxAdvised || strings.HasPrefix(strings.TrimSpace(line), "#") {
-		return ""
-	}
-	return adviceFor(table, line)
-}
-
-// adviseOnScript gives each piece of advice once.
-func (t *translator) adviseOnScript(f file, name string, table []advice) {
-	if len(f.Content) > maxAdvised/4 {
-		return
-	}
-	given := map[string]bool{"": true}
-	for i, line := range strings.Split(string(f.Content), "\n") {
-		if advice := t.advise(table, line); !given[advice] {
-			given[advice] = true
-			t.report.Warnf(f.place(i+1), "%s %s", name, advice)
-		}
-	}
 }
 
 // localUnit does what OpenRC's local service did under k3OS.
@@ -202,8 +115,12 @@ func (t *translator) checkWritable(name string, at diag.Pos) {
 
 // needPackage warns if the image is known to lack a Debian package.
 func (t *translator) needPackage(name string, at diag.Pos, purpose string) {
-	if t.image == nil || len(t.image.Packages) == 0 || slices.ContainsFunc(t.image.Packages, func(p manifest.Package) bool { return p.Name == name }) {
+	if t.image == nil || len(t.image.Packages) == 0 || t.hasPackage(name) {
 		return
 	}
 	t.report.Warnf(at, "%s needs %s, which this image lacks; add it under packages: in kiln.yaml", purpose, name)
+}
+
+func (t *translator) hasPackage(name string) bool {
+	return t.image != nil && slices.ContainsFunc(t.image.Packages, func(p manifest.Package) bool { return p.Name == name })
 }

@@ -36,24 +36,18 @@ func (t *translator) addEnvironment(variables []k3s.Pair) {
 	}
 }
 
-// readEnvironmentFile takes the variables of an /etc/environment under write_files, which k3OS gave to k3s.
-func (t *translator) readEnvironmentFile(f file) {
+// variables reads a file of NAME=value lines, as systemd and sh both take them.
+func (t *translator) variables(f file) []k3s.Pair {
 	var variables []k3s.Pair
-	for i, line := range strings.Split(plainText(f.Content), "\n") {
-		line = strings.TrimPrefix(strings.TrimSpace(line), "export ")
-		name, text, ok := strings.Cut(line, "=")
-		switch {
-		case line == "" || line[0] == '#':
+	for _, line := range unitfile.Lines(plainText(f.Content)) {
+		name, text, ok := strings.Cut(strings.TrimPrefix(line.Text, "export "), "=")
+		if name, text = strings.TrimSpace(name), strings.TrimSpace(text); !ok || !variableName.MatchString(name) {
+			t.report.Warnf(f.place(line.Number), "this line of %s is not NAME=value, and is ignored", f.Path)
 			continue
-		case !ok || !variableName.MatchString(name):
-			t.report.Warnf(f.place(i+1), "this line of %s is not NAME=value, and is ignored", environmentFile)
-			continue
-		case len(text) > 1 && strings.ContainsAny(text[:1], `"'`) && text[0] == text[len(text)-1]:
-			text = text[1 : len(text)-1]
 		}
-		variables = append(variables, k3s.Pair{Key: name, Value: text, At: f.place(i + 1)})
+		variables = append(variables, k3s.Pair{Key: name, Value: unitfile.Unquote(text), At: f.place(line.Number)})
 	}
-	t.addEnvironment(variables)
+	return variables
 }
 
 func (t *translator) finishEnvironment() {

@@ -26,6 +26,8 @@ const maxFiles = 10000
 type files struct {
 	byPath    map[string]*file
 	generated []*file
+	// lost are the entries that were left out for a fault.
+	lost []file
 }
 
 type file struct {
@@ -34,6 +36,8 @@ type file struct {
 	contentAt diag.Pos
 	// verbatim says that the content's lines are the config's, from contentAt on.
 	verbatim bool
+	// garbled says that the content could not be decoded.
+	garbled bool
 }
 
 func (f file) place(line int) diag.Pos {
@@ -76,22 +80,21 @@ func (t *translator) generate(path string, content []byte, at diag.Pos) *file {
 func (t *translator) readFiles(v value.Value) {
 	for _, item := range v.Items() {
 		if len(t.files.byPath) >= maxFiles {
-			item.Errorf("is past the limit of %d files", maxFiles)
-			t.plan.K3s.Broken = true
+			t.holdK3s(item.At, "%s is past the limit of %d files", item.Path, maxFiles)
 			return
 		}
 		var f file
 		if item.Clean(func() { f = t.readFile(item) }) {
 			t.addFile(item, f)
-		} else if f.Path == "" || strings.HasPrefix(f.Path, k3s.ConfigDir+"/") {
-			t.plan.K3s.Broken = true
+		} else {
+			t.loseFile(item, f)
 		}
 	}
 }
 
 var (
 	ownerForm     = regexp.MustCompile(`^(\w[\w.-]*)?(:(\w[\w.-]*)?)?$`)
-	secretSetting = regexp.MustCompile(`(token|password|secret-key)"?: *\S`)
+	secretSetting = regexp.MustCompile(`(token|password|secret-key)"?: *\S|(TOKEN|SECRET|ENDPOINT)=|--token|://[^/\s]+@`)
 	privateKey    = []byte("PRIVATE KEY-----")
 )
 
@@ -117,12 +120,15 @@ func (t *translator) readFile(v value.Value) file {
 	}
 	f.contentAt = v.At
 	if !content.IsNull() {
-		f.Content, _ = t.decode(content, encoding)
+		var decoded bool
+		f.Content, decoded = t.decode(content, encoding)
+		f.garbled = !decoded
 		f.locate(content, !encoding.IsEmpty() || content.Node.ShortTag() == "!!binary")
 	}
 	// A config's own files may hold anything, so none is shown unasked.
 	f.Secret = true
-	switch ofK3s := strings.HasPrefix(f.Path, k3s.ConfigDir+"/"); {
+	ofK3s := within(f.Path, k3s.ConfigDir) || isServiceFile(f.Path)
+	switch {
 	case !modeGiven:
 		f.hide(ofK3s || bytes.Contains(f.Content, privateKey))
 	case ofK3s && f.Mode&0o004 != 0 && secretSetting.Match(f.Content[:min(len(f.Content), 1<<20)]):
@@ -160,6 +166,10 @@ func fileMode(v value.Value) fs.FileMode {
 		base = 10
 	}
 	bits, err := strconv.ParseUint(text, base, 12)
+	if base == 10 && !strings.ContainsAny(text, "89") {
+		v.Warnf(`is %s with no leading 0, so it is decimal, as in cloud-init, and gives mode %04o; write "%04[2]o" or "0%[1]s"`,
+			text, bits)
+	}
 	if err != nil && text != "" {
 		v.Errorf("must be an octal mode such as \"0644\", not %.20q", text)
 	}

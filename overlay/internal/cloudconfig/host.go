@@ -1,6 +1,7 @@
 package cloudconfig
 
 import (
+	"cmp"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -32,19 +33,14 @@ type host struct {
 }
 
 var (
-	moduleForm   = regexp.MustCompile(`^\w[\w-]*( +[\w.-]+(=[^\s\\#]*)?)*$`)
-	sysctlForm   = regexp.MustCompile(`^-?\w[\w*/.:@-]*$`)
-	timezoneForm = regexp.MustCompile(`^[A-Za-z][\w+-]*(/[\w+-]+){0,2}$`)
+	moduleForm = regexp.MustCompile(`^\w[\w-]*( +[\w.-]+(=[^\s\\#]*)?)*$`)
+	sysctlForm = regexp.MustCompile(`^-?\w[\w*/.:@-]*$`)
 )
 
 func modules(v value.Value) []string {
 	return value.Each(v.Items(), func(v value.Value) string {
 		return v.Match(moduleForm, "a module's name, and then any parameters as name=value")
 	})
-}
-
-func timezone(v value.Value) string {
-	return v.Match(timezoneForm, "a time zone such as Europe/Berlin")
 }
 
 // readSysctls takes dotted names, nested maps and lists of name=value alike.
@@ -89,12 +85,12 @@ func (t *translator) readNTP(v value.Value) {
 		"servers": servers, "pools": servers,
 		"enabled": func(v value.Value) {
 			if !v.Bool() {
-				v.Warnf("is false, but a cluster's certificates need the right time, so systemd-timesyncd runs")
+				v.Warnf("is false, but a cluster's certificates need the right time, so the time daemon runs")
 			}
 		},
 		"ntp_client": func(v value.Value) {
-			if client := v.Word(); client != "auto" && client != "systemd-timesyncd" {
-				v.Warnf("is ignored; the servers are given to systemd-timesyncd")
+			if client := v.Word(); client != "auto" && client != "systemd-timesyncd" && !t.hasPackage(client) {
+				v.Warnf("is ignored; the servers are given to the image's own time daemon")
 			}
 		},
 	})
@@ -144,9 +140,30 @@ func (t *translator) finishHost() {
 		}
 		t.generate("/etc/sysctl.d/90-kiln.conf", text, h.sysctlsAt)
 	}
-	t.generateSection("/etc/systemd/timesyncd.conf.d/50-kiln.conf", "Time", map[string]list[string]{"NTP": h.ntp, "FallbackNTP": h.fallbackNTP})
+	t.finishNTP()
 	if certificates := []byte(strings.Join(value.Distinct(h.certificates), "")); len(certificates) > 0 {
 		t.generate("/etc/ssl/certs/ca-certificates.crt", certificates, h.certificatesAt).Append = true
+	}
+}
+
+// finishNTP gives the time servers to the daemon that the image has.
+func (t *translator) finishNTP() {
+	h := &t.host
+	servers, at := value.Distinct(h.ntp.items, h.fallbackNTP.items), cmp.Or(h.ntp.at, h.fallbackNTP.at)
+	switch {
+	case len(servers) == 0:
+	case t.hasPackage("chrony"):
+		text := []byte(unitfile.Header)
+		for _, server := range servers {
+			text = fmt.Appendf(text, "server %s iburst\n", server)
+		}
+		t.generate("/etc/chrony/sources.d/kiln.sources", text, at)
+	case slices.ContainsFunc([]string{"ntpsec", "openntpd", "ntpd-rs"}, t.hasPackage):
+		t.report.Warnf(at, "these time servers reach only systemd-timesyncd or chrony, and this image has another "+
+			"time daemon; write its own config under write_files")
+	default:
+		t.generateSection("/etc/systemd/timesyncd.conf.d/50-kiln.conf", "Time",
+			map[string]list[string]{"NTP": h.ntp, "FallbackNTP": h.fallbackNTP})
 	}
 }
 

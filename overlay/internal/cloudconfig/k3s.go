@@ -99,10 +99,7 @@ func (t *translator) finishK3s(onDisk []k3s.File) {
 	config := k3s.Resolve(input)
 	t.report.Add(config.Diagnostics...)
 	t.plan.K3s = plan.K3s{Config: config, Input: input, Broken: t.plan.K3s.Broken || config.Diagnostics.Err() != nil}
-	if t.lostJoin.Node != nil && config.Role == k3s.Server && config.Value("server") == "" {
-		t.lostJoin.Errorf("looks meant to join a cluster, and without it this node would start one of its own; mend or remove it")
-		t.plan.K3s.Broken = true
-	}
+	t.warnOfPlaceholders(config)
 	t.finishRegistries(cmp.Or(config.Value("private-registry"), registriesFile))
 	t.finishEnvironment()
 }

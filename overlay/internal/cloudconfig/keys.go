@@ -17,6 +17,13 @@ import (
 // readConfig reads one cloud-config document.
 func (t *translator) readConfig(v value.Value) {
 	keys := t.topKeys()
+	if name := foreignFormat(v); name != "" {
+		t.holdK3s(t.whole(), "is %s, which kiln does not read; write a cloud-config, with the server to join "+
+			"under k3s.server_url and SSH keys under ssh_authorized_keys", name)
+		t.readAccess(v)
+		return
+	}
+	t.warnOfCurlyQuotes(v.Node)
 	if t.isK3sConfig(v, keys) {
 		v.Warnf("holds k3s's own settings and is read as k3s.config; in a cloud-config, indent them under `k3s:` and `config:`")
 		t.vital(t.readK3sConfig)(v)
@@ -28,6 +35,7 @@ func (t *translator) readConfig(v value.Value) {
 	t.commands.k3osOnly = isK3osOnly(v)
 	if len(v.Node.Content) > 2*maxTopKeys {
 		t.unreadable(diag.Errorf(v.At, "has more than %d keys at its top level, so it is not a cloud-config", maxTopKeys))
+		t.readAccess(v)
 		return
 	}
 	v.ReadWithHint(keys, t.hint(keys))
@@ -47,15 +55,16 @@ func (t *translator) topKeys() value.Keys {
 		"run_cmd":             t.readRunCmd,
 		"k3os":                t.section(t.k3osKeys),
 
-		"k3s":     t.vital(t.section(t.k3sKeys)),
-		"network": t.network.Read,
-		"mounts":  t.vital(t.readMounts),
-		"install": t.readInstall,
-		"upgrade": t.readUpgrade,
+		"k3s":       t.vital(t.readK3s),
+		"k3s-agent": t.vital(t.readKairosAgent),
+		"network":   t.network.Read,
+		"mounts":    t.vital(t.readMounts),
+		"install":   t.readInstall,
+		"upgrade":   t.readUpgrade,
 
-		"fqdn":                      t.readFQDN,
-		"prefer_fqdn_over_hostname": value.Into(&t.names.preferFQDN, value.Value.Bool),
-		"preserve_hostname":         value.Into(&t.names.preserve, value.Value.Bool),
+		"fqdn":                      t.vital(t.readFQDN),
+		"prefer_fqdn_over_hostname": t.vital(value.Into(&t.names.preferFQDN, value.Value.Bool)),
+		"preserve_hostname":         t.vital(value.Into(&t.names.preserve, value.Value.Bool)),
 		"user":                      t.readDefaultUser,
 		"users":                     t.readUsers,
 		"groups":                    t.readGroups,
@@ -69,14 +78,19 @@ func (t *translator) topKeys() value.Keys {
 		"resolv_conf":               t.readResolvConf,
 		"ca_certs":                  t.readCACerts,
 		"fs_setup":                  into(t, &t.mounts.setups, value.Value.Items),
-		"vendor_data":               t.readVendorChoice,
+		"vendor_data":               t.vital(t.readVendorChoice),
+		"disk_setup":                t.vital(t.mounts.disks.readTables),
+		"device_aliases":            t.vital(t.mounts.disks.readAliases),
 	}
 	for _, name := range satisfied {
 		keys[name] = value.Skip
 	}
 	for advice, names := range unsupported {
 		for _, name := range names {
-			keys[name] = value.Unsupported(advice)
+			keys[name] = func(v value.Value) {
+				t.searchKey(v)
+				value.Unsupported(advice)(v)
+			}
 		}
 	}
 	return keys
@@ -97,9 +111,8 @@ var unsupported = map[string][]string{
 	"a node has no package manager; packages and their mirror belong in kiln.yaml": {
 		"apt", "apt_pipelining", "apk_repos", "yum_repos", "zypper", "rh_subscription", "ubuntu_pro", "ubuntu_advantage",
 	},
-	"the console has the US layout and the C.UTF-8 locale":                               {"keyboard", "locale", "locale_configfile"},
-	"a node makes its own host keys at first boot; supply others with write_files":       {"ssh_keys", "ssh_genkeytypes"},
-	"kiln does not partition data disks; give a mount the whole disk and `format: true`": {"disk_setup", "device_aliases"},
+	"the console has the US layout and the C.UTF-8 locale":                         {"keyboard", "locale", "locale_configfile"},
+	"a node makes its own host keys at first boot; supply others with write_files": {"ssh_keys", "ssh_genkeytypes"},
 	"nodes run without swap":               {"swap"},
 	"give each mount its type and options": {"mount_default_fields"},
 	"do it with a command under runcmd":    {"power_state", "phone_home", "final_message", "random_seed"},
@@ -162,13 +175,16 @@ func (t *translator) section(table func() value.Keys) func(value.Value) {
 func (t *translator) hint(here value.Keys) func(value.Value) string {
 	var top, k3os, native value.Keys
 	return func(v value.Value) string {
-		if t.report.Full() {
+		if t.searchKey(v); t.report.Full() {
 			return ""
 		}
 		if top == nil {
 			top, k3os, native = t.topKeys(), t.k3osKeys(), t.k3sKeys()
 		}
-		t.noteLostJoin(v)
+		if stem, glued := value.Stem(v.Key); glued && (native.Find(stem) != "" || yamldoc.Fold(stem) == "k3sargs") {
+			t.holdK3s(v.At, "%s needs a colon and a space before its value", stem)
+			return ""
+		}
 		if name := k3os.Find(v.Key); name != "" {
 			return "; it belongs under k3os, as k3os." + name
 		}
@@ -188,24 +204,6 @@ func (t *translator) hint(here value.Keys) func(value.Value) string {
 			return strings.TrimSuffix(near, "?") + " under k3os?"
 		}
 		return top.Suggest(v)
-	}
-}
-
-var (
-	joinKey  = regexp.MustCompile(`(?i)^(server[_-]?url|K3S_URL|(k3s )?agent( .*)?|--server\b.*)$`)
-	joinName = []string{"server_url", "server", "k3s_url", "url"}
-)
-
-// noteLostJoin remembers an ignored key without which the node might start a cluster of its own.
-func (t *translator) noteLostJoin(v value.Value) {
-	if t.lostJoin.Node != nil || v.IsEmpty() {
-		return
-	}
-	isURL := v.IsScalar() && strings.HasPrefix(v.Node.Value, "https://") &&
-		(diag.Suggest(v.Key, joinName) != "" || strings.Contains(v.Node.Value, ":6443"))
-	nearSection := diag.Suggest(v.Key, []string{"k3os", "k3s", "k3s_args", "args", "role", "config", "environment"}) != ""
-	if isURL || nearSection && mentions(v.Node, joinKey) {
-		t.lostJoin = v
 	}
 }
 

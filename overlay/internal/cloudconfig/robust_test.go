@@ -121,7 +121,7 @@ func examplesOfDocs(t testing.TB) []string {
 		}
 		for _, m := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
 			if !strings.HasPrefix(m[1], "# kiln.yaml") {
-				blocks = append(blocks, m[1])
+				blocks = append(blocks, strings.ReplaceAll(m[1], "replace-this-", "k7q2-"))
 			}
 		}
 	}

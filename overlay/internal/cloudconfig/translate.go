@@ -25,9 +25,13 @@ func Translate(sources []plan.Source, image *manifest.Manifest, onDisk ...k3s.Fi
 	t.finishUsers()
 	t.finishHost()
 	t.finishNetwork()
-	t.finishMounts()
+	t.plan.K3s.Broken = !t.report.Clean(t.finishMounts) || t.plan.K3s.Broken
+	t.finishServiceFiles()
 	t.finishCommands()
 	t.finishK3s(onDisk)
+	t.finishJoin()
+	t.finishLostFiles()
+	t.warnOfUnreadFiles()
 	t.finishFiles()
 	t.plan.Diagnostics = t.sortedDiagnostics()
 	return &t.plan
@@ -41,6 +45,9 @@ type translator struct {
 	part   *part
 	// parts are all that were read, in order.
 	parts []*part
+	// sources are all that are to be read. instance holds the variables of their templates, once one needs them.
+	sources  []plan.Source
+	instance map[string]any
 	// room is how many more bytes the current source may unpack to.
 	room int
 	// advised counts the bytes that were searched for things to advise on.
@@ -55,8 +62,8 @@ type translator struct {
 	mounts     mounts
 	files      files
 	registries mergedRegistries
-	// lostJoin is an ignored key that looks meant to join a cluster.
-	lostJoin value.Value
+	// signs are what looks meant to join a cluster and was not read.
+	signs []sign
 }
 
 // part is a source, or one part of a multipart source.
@@ -67,7 +74,7 @@ type part struct {
 }
 
 func read(sources []plan.Source, image *manifest.Manifest) *translator {
-	t := &translator{image: image}
+	t := &translator{image: image, sources: sources}
 	t.users.get(layout.LoginUser)
 	for _, source := range sources {
 		t.readSource(source)
@@ -88,6 +95,12 @@ func (t *translator) vital(read func(value.Value)) func(value.Value) {
 			t.plan.K3s.Broken = true
 		}
 	}
+}
+
+// holdK3s reports a fault for which k3s waits.
+func (t *translator) holdK3s(at diag.Pos, format string, args ...any) {
+	t.report.Errorf(at, format, args...)
+	t.plan.K3s.Broken = true
 }
 
 // order numbers the sources by name, from the lowest.

@@ -1,0 +1,9 @@
+package k3s
+
+import "kiln/k3s/internal/flags"
+
+// IsVariable reports whether k3s takes a setting from the environment variable name.
+func IsVariable(name string) bool {
+	_, ok := flags.ByVariable(name)
+	return ok
+}
