@@ -28,10 +28,12 @@ type Update struct {
 	Description
 	// Moved counts the bytes that have been read from the source.
 	Moved int64
+	// Standard means that the signature has a standard media type too. Nodes of the first release
+	// then take the update for unsigned.
+	Standard bool
 
-	source                    Source
-	manifest, text, signature []byte
-	blobs                     []Blob
+	source          Source
+	text, signature []byte
 }
 
 // Catalog is what a source holds.
@@ -76,18 +78,17 @@ func (c *Catalog) Get(ctx context.Context, board string) (*Update, error) {
 	return nil, fmt.Errorf("the update is for %s, and not for the board %s; build it for that board too", strings.Join(c.Boards(), " and "), board)
 }
 
-func (c *Catalog) get(ctx context.Context, digest v1.Hash) (u *Update, err error) {
-	u = &Update{source: c.source}
-	if u.manifest, err = c.source.Manifest(ctx, digest); err != nil {
+func (c *Catalog) get(ctx context.Context, digest v1.Hash) (*Update, error) {
+	manifest, err := c.source.Manifest(ctx, digest)
+	if err != nil {
 		return nil, err
 	}
-	u.Moved = c.size + int64(len(u.manifest))
+	u := &Update{source: c.source, Moved: c.size + int64(len(manifest))}
 	var m v1.Manifest
-	if blobOf(u.manifest).Digest != digest || json.Unmarshal(u.manifest, &m) != nil {
+	if blobOf(manifest).Digest != digest || json.Unmarshal(manifest, &m) != nil {
 		return nil, errDamaged
 	}
-	u.blobs = []Blob{{m.Config.Digest, m.Config.Size}}
-	if u.text, err = u.read(ctx, u.blobs[0], maxDocument); err != nil {
+	if u.text, err = u.read(ctx, Blob{m.Config.Digest, m.Config.Size}, maxDocument); err != nil {
 		return nil, err
 	}
 	d, err := parseDescription(u.text)
@@ -96,10 +97,9 @@ func (c *Catalog) get(ctx context.Context, digest v1.Hash) (u *Update, err error
 	}
 	u.Description = *d
 	for _, layer := range m.Layers {
-		blob := Blob{layer.Digest, layer.Size}
-		u.blobs = append(u.blobs, blob)
-		if layer.MediaType == signatureType {
-			if u.signature, err = u.read(ctx, blob, maxDocument); err != nil {
+		if layer.MediaType == signatureType || layer.Annotations[signatureAnnotation] != "" {
+			u.Standard = layer.MediaType != signatureType
+			if u.signature, err = u.read(ctx, Blob{layer.Digest, layer.Size}, maxDocument); err != nil {
 				return nil, err
 			}
 		}
@@ -125,9 +125,6 @@ func (u *Update) read(ctx context.Context, blob Blob, limit int64) ([]byte, erro
 	}
 	return data, nil
 }
-
-// Manifest returns the update's OCI manifest, and the blobs that it names.
-func (u *Update) Manifest() (Blob, []byte, []Blob) { return blobOf(u.manifest), u.manifest, u.blobs }
 
 // OpenBlob opens all of a blob.
 func (u *Update) OpenBlob(ctx context.Context, blob Blob) (io.ReadCloser, error) {

@@ -247,7 +247,8 @@ func TestOutsideToolsAcceptTheFile(t *testing.T) {
 	index, err := ocilayout.ImageIndexFromPath(dir)
 	must(t, err)
 	u := get(t, openFile(t, file))
-	_, err = index.Image(blobOf(u.manifest).Digest)
+	manifest, _ := u.Manifest()
+	_, err = index.Image(manifest.Digest)
 	must(t, err)
 	run("zstd -tq <" + blobPath(u.Pack.Digest))
 

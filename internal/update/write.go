@@ -8,27 +8,14 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"io"
 	"runtime"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
 )
-
-// The media types of an update's pieces.
-const (
-	descriptionType types.MediaType = "application/vnd.kiln.update.v1+json"
-	signatureType   types.MediaType = "application/vnd.kiln.signature.v1.ed25519"
-	tableType       types.MediaType = "application/vnd.kiln.table.v1"
-	packType        types.MediaType = "application/vnd.kiln.pack.v1+zstd"
-)
-
-// boardAnnotation tells an index's manifests apart.
-const boardAnnotation = "kiln.board"
 
 // File is a boot file and its content.
 type File struct {
@@ -61,43 +48,25 @@ func Write(ctx context.Context, out io.WriteSeeker, in Input) error {
 		return err
 	}
 	d.Table = blobOf(table)
-	text, err := json.Marshal(d)
-	if err != nil {
-		return err
-	}
-	blobs := [][]byte{table, text}
-	m := v1.Manifest{
-		SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: blobOf(text).as(descriptionType),
-		Layers: []v1.Descriptor{d.Table.as(tableType), d.Pack.as(packType)},
-	}
-	if in.Key != nil {
-		signature := ed25519.Sign(in.Key, text)
-		blobs, m.Layers = append(blobs, signature), append(m.Layers, blobOf(signature).as(signatureType))
-	}
 	u := &Update{Description: d}
-	if u.manifest, err = json.Marshal(m); err != nil {
+	if u.text, err = d.encode(in.Key != nil); err != nil {
 		return err
+	}
+	blobs := [][]byte{table, u.text}
+	if in.Key != nil {
+		u.signature = ed25519.Sign(in.Key, u.text)
+		blobs = append(blobs, u.signature)
 	}
 	index, err := Index(u)
 	if err != nil {
 		return err
 	}
+	_, manifest := u.Manifest()
 	files := []File{{"oci-layout", []byte(`{"imageLayoutVersion":"1.0.0"}`)}, {indexName, index}}
-	for _, blob := range append(blobs, u.manifest) {
+	for _, blob := range append(blobs, manifest) {
 		files = append(files, File{blobPath(blobOf(blob).Digest), blob})
 	}
 	return writeFiles(out, files)
-}
-
-// Index returns the OCI index that lists updates, one for each board.
-func Index(updates ...*Update) ([]byte, error) {
-	index := v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex}
-	for _, u := range updates {
-		entry := blobOf(u.manifest).as(types.OCIManifestSchema1)
-		entry.Annotations = map[string]string{boardAnnotation: u.Board}
-		index.Manifests = append(index.Manifests, entry)
-	}
-	return json.Marshal(index)
 }
 
 func writeFiles(out io.Writer, files []File) error {
@@ -206,8 +175,4 @@ func writePack(ctx context.Context, out io.Writer, parts []io.Reader) (entries [
 func blobOf(data []byte) Blob {
 	sum := sha256.Sum256(data)
 	return Blob{v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum[:])}, int64(len(data))}
-}
-
-func (b Blob) as(kind types.MediaType) v1.Descriptor {
-	return v1.Descriptor{MediaType: kind, Digest: b.Digest, Size: b.Size}
 }

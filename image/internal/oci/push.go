@@ -2,11 +2,15 @@ package oci
 
 import (
 	"context"
+	"errors"
 	"io"
+	"net/http"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"kiln/internal/update"
@@ -23,35 +27,51 @@ func (s *Store) Push(ctx context.Context, name string, updates []*update.Update)
 	if err != nil {
 		return "", err
 	}
-	var steps []func([]remote.Option) error
+	do := func(step func(...remote.Option) error) error {
+		_, err := retry(ctx, repo, func(options []remote.Option) (struct{}, error) { return struct{}{}, step(options...) })
+		return err
+	}
 	for _, u := range updates {
-		id, manifest, blobs := u.Manifest()
-		for _, blob := range blobs {
+		for _, blob := range u.Blobs() {
 			layer, err := partial.CompressedToLayer(updateBlob{ctx, u, blob})
+			if err == nil {
+				err = do(func(options ...remote.Option) error { return remote.WriteLayer(repo.name, layer, options...) })
+			}
 			if err != nil {
 				return "", err
 			}
-			steps = append(steps, func(options []remote.Option) error { return remote.WriteLayer(repo.name, layer, options...) })
 		}
-		steps = append(steps, func(options []remote.Option) error {
-			return remote.Put(repo.name.Digest(id.Digest.String()), rawManifest{manifest, types.OCIManifestSchema1}, options...)
-		})
+		if err := do(func(options ...remote.Option) error { return repo.putManifest(u, options) }); err != nil {
+			return "", err
+		}
 	}
 	text, err := update.Index(updates...)
 	if err != nil {
 		return "", err
 	}
-	index := rawManifest{text, types.OCIImageIndex}
-	steps = append(steps, func(options []remote.Option) error {
-		return remote.Put(repo.name.Tag(ref.tagged().tag), index, options...)
-	})
-	for _, step := range steps {
-		if _, err := retry(ctx, repo, func(options []remote.Option) (struct{}, error) { return struct{}{}, step(options) }); err != nil {
-			return "", err
-		}
+	index, tag := rawManifest{text, types.OCIImageIndex}, repo.name.Tag(ref.tagged().tag)
+	if err := do(func(options ...remote.Option) error { return remote.Put(tag, index, options...) }); err != nil {
+		return "", err
+	}
+	if slices.ContainsFunc(updates, func(u *update.Update) bool { return u.Standard }) {
+		s.Progress.Warnf("%s takes only standard media types, so nodes of kiln's first release cannot pull this update; "+
+			"give those the .update file", repo.host())
 	}
 	hash, err := partial.Digest(index)
 	return hash.String(), err
+}
+
+// putManifest stores the form of a manifest that all nodes read or, if that is refused, the one
+// that all registries take.
+func (r repository) putManifest(u *update.Update, options []remote.Option) error {
+	id, text := u.Manifest()
+	err := remote.Put(r.name.Digest(id.Digest.String()), rawManifest{text, types.OCIManifestSchema1}, options...)
+	refusals := []int{http.StatusBadRequest, http.StatusUnsupportedMediaType}
+	if answer, ok := errors.AsType[*transport.Error](err); ok && slices.Contains(refusals, answer.StatusCode) && !u.Standard {
+		u.Standard = true
+		return r.putManifest(u, options)
+	}
+	return err
 }
 
 type rawManifest struct {
