@@ -3,13 +3,17 @@ package image
 import (
 	"cmp"
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 
 	"kiln/image/internal/oci"
 	"kiln/image/internal/progress"
@@ -27,8 +31,10 @@ const (
 type RolloutOptions struct {
 	// Reference is what Push has stored.
 	Reference string
-	// Spec may name a mirror through which this machine reaches the registry. It need not exist.
+	// Spec may name the key, and a mirror through which this machine reaches the registry. It need not exist.
 	Spec string
+	// Key replaces the spec's private key, which is needed for an image that is not a later one.
+	Key string
 	// Kubeconfig and Context default as for kubectl.
 	Kubeconfig, Context string
 	// Selector picks nodes by their labels.
@@ -68,6 +74,8 @@ func Rollout(ctx context.Context, o RolloutOptions) (err error) {
 }
 
 func connect(kubeconfig, name string) (kubernetes.Interface, error) {
+	// client-go logs what it goes on to retry, or returns as an error.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: name}).ClientConfig()
@@ -98,6 +106,7 @@ func findTarget(ctx context.Context, o RolloutOptions) (target rollout.Target, _
 		return target, err
 	}
 	target = rollout.Target{Reference: ref.Context().Digest(catalog.Digest.String()).Name(), AllowOlder: o.AllowOlder}
+	target.Key = sync.OnceValues(func() (ed25519.PrivateKey, error) { return loadKey(o.Key, s) })
 	for _, board := range catalog.Boards() {
 		u, err := catalog.Get(ctx, board)
 		if err != nil {

@@ -30,13 +30,14 @@ that falls back. After an interruption, run it again.`,
 	flags.BoolVar(&options.DryRun, "dry-run", false, "show the plan, and change nothing")
 	flags.IntVar(&options.Parallel, "parallel", 1, "upgrade `N` agents at once")
 	flags.StringVarP(&options.Selector, "selector", "l", "", "take only the nodes with these `LABELS`")
-	flags.BoolVar(&options.AllowOlder, "allow-older", false, "take an image whose version is lower")
+	flags.BoolVar(&options.AllowOlder, "allow-older", false, "take an image whose version is lower; needs the signing key")
+	flags.StringVar(&options.Key, "key", "", "the private key's `FILE`, in place of the spec's")
 	flags.BoolVar(&options.Force, "force", false, "also evict pods that no controller would bring back")
 	flags.BoolVar(&options.DeleteEmptyDirData, "delete-emptydir-data", false, "also evict pods that would lose an emptyDir")
 	flags.DurationVar(&options.DrainTimeout, "drain-timeout", image.DefaultDrainTimeout, "how long a drain may take")
 	flags.DurationVar(&options.NodeTimeout, "node-timeout", image.DefaultNodeTimeout, "how long to wait for one node")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default as for kubectl)")
 	flags.StringVar(&options.Context, "context", "", "the kubeconfig's context")
-	flags.StringVarP(&options.Spec, "file", "f", "kiln.yaml", "a spec whose mirrors apply, if it exists")
+	flags.StringVarP(&options.Spec, "file", "f", "kiln.yaml", "a spec whose mirrors and key apply, if it exists")
 	return cmd
 }

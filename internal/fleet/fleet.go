@@ -2,6 +2,7 @@
 package fleet
 
 import (
+	"crypto/ed25519"
 	"encoding/json"
 	"strings"
 	"time"
@@ -28,9 +29,23 @@ type Status struct {
 	PublicKeys []string `json:"publicKeys"`
 	// Trial means that the running image is not the default yet.
 	Trial bool `json:"trial"`
+	// Phase says what an upgrade is doing. Nodes of the first release give none.
+	Phase string `json:"phase,omitempty"`
+	// BootID is what a permit is for. Nodes of the first release give none, and need no permit.
+	BootID string `json:"bootID,omitempty"`
 	// Answer is the outcome of the last request that has one.
 	Answer *Outcome `json:"answer,omitempty"`
 }
+
+// Phases that both a node and a rollout name.
+const (
+	Fetching  = "fetching"
+	Rebooting = "rebooting"
+	OnTrial   = "on trial"
+)
+
+// IsFirstRelease reports whether the node runs an image of kiln's first release.
+func (s Status) IsFirstRelease() bool { return s.BootID == "" }
 
 // Request asks a node to upgrade. The node checks the update as it would any other.
 type Request struct {
@@ -38,8 +53,26 @@ type Request struct {
 	// ID is new for each try.
 	ID string `json:"id"`
 	// Reference holds a digest.
-	Reference  string `json:"reference"`
-	AllowOlder bool   `json:"allowOlder,omitempty"`
+	Reference string `json:"reference"`
+	// AllowOlder is for nodes of the first release. Later ones go by Permit.
+	AllowOlder bool `json:"allowOlder,omitempty"`
+	// Permit lets a node take an image that is not a later one, which anybody who may edit its Node
+	// object could otherwise ask for. It is a signature that holds for one node until its next boot.
+	Permit []byte `json:"permit,omitempty"`
+}
+
+func (r Request) permitText(node, bootID string) []byte {
+	return []byte(strings.Join([]string{"kiln permit 1", node, bootID, r.Reference}, "\n"))
+}
+
+// Sign gives the request a permit.
+func (r *Request) Sign(key ed25519.PrivateKey, node, bootID string) {
+	r.Permit = ed25519.Sign(key, r.permitText(node, bootID))
+}
+
+// IsPermitted reports whether the request has a permit for a node.
+func (r Request) IsPermitted(node string, s Status) bool {
+	return update.SignedBy(s.PublicKeys, r.permitText(node, s.BootID), r.Permit)
 }
 
 // Result is how an upgrade ended.

@@ -1,10 +1,13 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"io"
+	"maps"
+	"slices"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -21,10 +24,24 @@ type Target interface {
 type Job struct {
 	// Root receives the root's data, and Boot the boot files, one after the other.
 	Root, Boot Target
-	// Seeds offers the running root and the boot files that the node has, one by one.
+	// Seeds offers files that may hold chunks, one by one.
 	Seeds func(offer func(io.Reader) error) error
+	// Running is one more seed, which can be read again. It may be nil.
+	Running *io.SectionReader
+	// Spool may be nil. If not, Root stays as it is until all that it needs is on this machine.
+	Spool *Spool
 	// Downloading is told after each chunk how much has come, of how much. It may be nil.
 	Downloading func(done, total int64)
+}
+
+// Spool holds a download until it is complete.
+type Spool struct {
+	// Target is a sparse copy of the pack. What an earlier run has left there is used.
+	Target
+	// Room is how many more bytes it may take.
+	Room int64
+	// Complete is called before the first write to the root.
+	Complete func() error
 }
 
 // place is where a chunk belongs.
@@ -57,21 +74,86 @@ func (u *Update) Fetch(ctx context.Context, job Job) error {
 	if err != nil {
 		return err
 	}
-	err = job.Seeds(func(seed io.Reader) (failed error) {
-		if len(missing) == 0 {
+	if err := missing.copySeeds(ctx, job); err != nil {
+		return err
+	}
+	known := missing.locate(ctx, job.Running)
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxChunk))
+	if err != nil {
+		return err
+	}
+	defer decoder.Close()
+	unpack := unpacker{decoder, make([]byte, 2*maxChunk), make([]byte, maxChunk)}
+	frames := slices.DeleteFunc(framesOf(entries), func(f frame) bool {
+		_, local := known[f.ID]
+		return local || missing[f.ID] == nil
+	})
+	put := func(f frame, _, data []byte) error { return missing.put(f.ID, data) }
+	if job.Spool == nil {
+		err = u.download(ctx, frames, unpack, job, put)
+	} else {
+		err = u.downloadToSpool(ctx, frames, unpack, job, put)
+	}
+	if err != nil {
+		return err
+	}
+	return missing.copyKnown(ctx, job.Running, known)
+}
+
+// copySeeds writes the chunks that the seeds have, but for those that must wait for the spool.
+func (l lacks) copySeeds(ctx context.Context, job Job) error {
+	mustWait := func(p place) bool { return job.Spool != nil && p.target == job.Root }
+	return job.Seeds(func(seed io.Reader) (failed error) {
+		if len(l) == 0 {
 			return nil
 		}
 		// A seed that cannot be read only costs a longer download.
 		_ = eachChunk(ctx, seed, func(data []byte) error {
-			failed = missing.put(identify(data), data)
+			if id := identify(data); !slices.ContainsFunc(l[id], mustWait) {
+				failed = l.put(id, data)
+			}
 			return failed
 		})
 		return errors.Join(failed, ctx.Err())
 	})
-	if err != nil {
-		return err
+}
+
+// locate says where a seed has the chunks that are lacking.
+func (l lacks) locate(ctx context.Context, seed *io.SectionReader) map[chunkID]Span {
+	known := map[chunkID]Span{}
+	if seed == nil || len(l) == 0 {
+		return known
 	}
-	return u.download(ctx, entries, missing, job)
+	var offset int64
+	// As in copySeeds, a fault only costs a longer download.
+	_ = eachChunk(ctx, io.NewSectionReader(seed, 0, seed.Size()), func(data []byte) error {
+		span := Span{offset, offset + int64(len(data))}
+		if id := identify(data); l[id] != nil {
+			known[id] = span
+		}
+		offset = span.End
+		return nil
+	})
+	return known
+}
+
+// copyKnown writes the last chunks, in the order in which the seed has them.
+func (l lacks) copyKnown(ctx context.Context, seed io.ReaderAt, known map[chunkID]Span) error {
+	buffer := make([]byte, maxChunk)
+	inOrder := func(a, b chunkID) int { return cmp.Compare(known[a].Start, known[b].Start) }
+	for _, id := range slices.SortedFunc(maps.Keys(known), inOrder) {
+		data := buffer[:known[id].End-known[id].Start]
+		if _, err := seed.ReadAt(data, known[id].Start); err != nil {
+			return err
+		}
+		if err := cmp.Or(ctx.Err(), l.put(id, data)); err != nil {
+			return err
+		}
+	}
+	if len(l) > 0 {
+		return errDamaged
+	}
+	return nil
 }
 
 func (u *Update) readTable(ctx context.Context) ([]entry, error) {
@@ -115,58 +197,4 @@ func (u *Update) survey(ctx context.Context, entries []entry, job Job) (lacks, e
 		at.offset += int64(e.Size)
 	}
 	return missing, nil
-}
-
-// frame is a chunk in the pack.
-type frame struct {
-	entry
-	offset int64
-	// runEnd is where the frames that follow this one with no gap end.
-	runEnd int64
-}
-
-func wantedFrames(entries []entry, missing lacks) (frames []frame, total int64) {
-	var offset int64
-	for _, e := range entries {
-		if e.Packed > 0 && missing[e.ID] != nil {
-			frames, total = append(frames, frame{e, offset, offset + int64(e.Packed)}), total+int64(e.Packed)
-		}
-		offset += int64(e.Packed)
-	}
-	for i := len(frames) - 1; i > 0; i-- {
-		if frames[i-1].runEnd == frames[i].offset {
-			frames[i-1].runEnd = frames[i].runEnd
-		}
-	}
-	return frames, total
-}
-
-func (u *Update) download(ctx context.Context, entries []entry, missing lacks, job Job) error {
-	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxChunk))
-	if err != nil {
-		return err
-	}
-	defer decoder.Close()
-	pack := stream{update: u, blob: u.Pack}
-	defer pack.close()
-	frames, total := wantedFrames(entries, missing)
-	packed, data, done := make([]byte, 2*maxChunk), make([]byte, maxChunk), int64(0)
-	for _, f := range frames {
-		if err := pack.read(ctx, packed[:f.Packed], f.offset, f.runEnd); err != nil {
-			return err
-		}
-		if data, err = decoder.DecodeAll(packed[:f.Packed], data[:0]); err != nil || len(data) != int(f.Size) || identify(data) != f.ID {
-			return errDamaged
-		}
-		if err := missing.put(f.ID, data); err != nil {
-			return err
-		}
-		if done += int64(f.Packed); job.Downloading != nil {
-			job.Downloading(done, total)
-		}
-	}
-	if len(missing) > 0 {
-		return errDamaged
-	}
-	return nil
 }

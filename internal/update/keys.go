@@ -63,17 +63,21 @@ func (u *Update) IsSigned() bool { return u.signature != nil }
 
 // Verify returns nil if one of the keys has signed the update.
 func (u *Update) Verify(keys []string) error {
-	signed := func(text string) bool {
-		key, err := base64.StdEncoding.DecodeString(text)
-		return err == nil && len(key) == ed25519.PublicKeySize && ed25519.Verify(key, u.text, u.signature)
-	}
 	switch {
 	case len(keys) == 0:
 		return errNoKey
 	case !u.IsSigned():
 		return ErrUnsigned
-	case !slices.ContainsFunc(keys, signed):
+	case !SignedBy(keys, u.text, u.signature):
 		return errForeignKey
 	}
 	return nil
+}
+
+// SignedBy reports whether one of the keys, given as a manifest lists them, has signed a message.
+func SignedBy(keys []string, message, signature []byte) bool {
+	return slices.ContainsFunc(keys, func(text string) bool {
+		key, err := base64.StdEncoding.DecodeString(text)
+		return err == nil && len(key) == ed25519.PublicKeySize && ed25519.Verify(key, message, signature)
+	})
 }

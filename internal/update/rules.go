@@ -15,6 +15,8 @@ type Node struct {
 	SlotSize int64   `json:"slotSize"`
 	// Server means that the node may hold a datastore.
 	Server bool `json:"server"`
+	// API is the version of the cluster's oldest API server, or empty if that is not known.
+	API string `json:"-"`
 }
 
 // errOlder says that an image's version is below the running one's.
@@ -22,7 +24,7 @@ var errOlder = errors.New("is older than the running image")
 
 // Admits returns why the node cannot move to an image, or nil.
 func (n Node) Admits(next Summary, allowOlder bool) error {
-	step := MinorStep(n.Image, next)
+	step, lead := MinorStep(n.Image.K3s, next.K3s), MinorStep(n.API, next.K3s)
 	switch {
 	case next.Board != n.Image.Board:
 		return fmt.Errorf("%s is for the board %s, and the node is %s", next, next.Board, n.Image.Board)
@@ -33,16 +35,26 @@ func (n Node) Admits(next Summary, allowOlder bool) error {
 		return fmt.Errorf("k3s would go from %s to %s, and Kubernetes cannot skip a minor version; upgrade through each one", n.Image.K3s, next.K3s)
 	case step < 0 && n.Server:
 		return fmt.Errorf("k3s would go back from %s to %s, which its datastore would not survive; restore a backup on a fresh node instead", n.Image.K3s, next.K3s)
+	case step > 0 && lead > 0 && !n.Server:
+		return fmt.Errorf("its kubelet would be %s and an API server %s; upgrade all servers first", next.K3s, n.API)
+	case step > 0 && lead > 1:
+		return fmt.Errorf("it would run %s and another server %s, two minor versions apart; upgrade that first", next.K3s, n.API)
 	case !allowOlder && isOlder(next.Version, n.Image.Version):
 		return fmt.Errorf("%s %w, %s; add --allow-older if that is meant", next, errOlder, n.Image)
 	}
 	return nil
 }
 
-// MinorStep returns by how many minor versions of Kubernetes next is ahead of from.
-func MinorStep(from, next Summary) int {
-	a, errA := semver.NewVersion(from.K3s)
-	b, errB := semver.NewVersion(next.K3s)
+// Follows reports whether an image is known to be a later one than another. Images of one version,
+// or of two names, have no order.
+func (s Summary) Follows(other Summary) bool {
+	return s.Name == other.Name && isOlder(other.Version, s.Version)
+}
+
+// MinorStep returns by how many minor versions next is ahead of from, or 0 if either is not known.
+func MinorStep(from, next string) int {
+	a, errA := semver.NewVersion(from)
+	b, errB := semver.NewVersion(next)
 	if errA != nil || errB != nil {
 		return 0
 	}

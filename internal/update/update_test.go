@@ -284,7 +284,7 @@ func TestAdmits(t *testing.T) {
 	} {
 		next := running
 		c.change(&next)
-		if err := (Node{running, 8 << 20, c.server}).Admits(next, c.allowOlder); c.want == "" {
+		if err := (Node{Image: running, SlotSize: 8 << 20, Server: c.server}).Admits(next, c.allowOlder); c.want == "" {
 			must(t, err)
 		} else {
 			wantError(t, err, c.want)
@@ -302,4 +302,42 @@ func TestCutsStayWhereTheyAre(t *testing.T) {
 	if want := []int{61649, 29206, 29970, 22979, 56465, 72137, 34794}; !slices.Equal(sizes, want) {
 		t.Errorf("the chunks have the sizes %v, want %v", sizes, want)
 	}
+}
+
+// The file was written by db3ecbc, with testKey, of a root of 8192 zeros and the boot file conf.
+func TestAnUpdateOfTheFirstReleaseOpens(t *testing.T) {
+	u, job := get(t, openFile(t, "testdata/format-1.update")), newJob(t)
+	must(t, errors.Join(u.Verify([]string{PublicHalf(testKey)}), u.Fetch(t.Context(), job)))
+	if root, _ := io.ReadAll(io.NewSectionReader(job.Root, 0, 1<<20)); !bytes.Equal(root, make([]byte, 8192)) {
+		t.Errorf("the root has %d bytes, or is not all zeros", len(root))
+	}
+}
+
+func TestASpoolKeepsTheRootUntilAllHasCome(t *testing.T) {
+	var left atomic.Int64
+	source := serve(t, writeFile(t, testKey), func(w http.ResponseWriter, _ *http.Request) http.ResponseWriter { return cutWriter{w, &left} })
+	job, complete := newJob(t, kernel), false
+	job.Running = io.NewSectionReader(bytes.NewReader(oldRoot), 0, 3<<20)
+	job.Spool = &Spool{Target: newJob(t).Root, Room: 1 << 20, Complete: func() error { complete = true; return nil }}
+	wantError(t, get(t, source).Fetch(t.Context(), job), "has 1 MiB to spare")
+	job.Spool.Room = 1 << 30
+	left.Store(3 << 20)
+	err := get(t, source).Fetch(t.Context(), job)
+	if n, _ := job.Root.ReadAt(make([]byte, 1), 0); err == nil || complete || n > 0 {
+		t.Fatalf("a cut download gives %v, and has touched the root: %t", err, complete || n > 0)
+	}
+	left.Store(2 << 20)
+	must(t, get(t, source).Fetch(t.Context(), job))
+	wantContent(t, job)
+}
+
+func TestNoNodeGetsAheadOfTheAPI(t *testing.T) {
+	node := Node{Image: Summary{K3s: "v1.35.1+k3s1"}, SlotSize: 8 << 20, API: "v1.35.1+k3s1"}
+	must(t, node.Admits(Summary{K3s: "v1.35.2+k3s1", RootBlocks: 2}, false))
+	next := Summary{K3s: "v1.36.0+k3s1", RootBlocks: 2}
+	wantError(t, node.Admits(next, false), "upgrade all servers first")
+	node.Server = true
+	must(t, node.Admits(next, false))
+	node.API = "v1.34.0+k3s1"
+	wantError(t, node.Admits(next, false), "two minor versions apart")
 }

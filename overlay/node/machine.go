@@ -86,6 +86,7 @@ func (m *machine) conditions(ctx context.Context) (c upgrade.Conditions) {
 	c.Before = daemon.Standing(ctx, r, m.setup, m.BootID).Level
 	if m.setup != nil {
 		c.DatastoreDir, c.OnlyServer = service.Datastore(ctx, m.setup)
+		c.Etcd, _ = service.EtcdVersions(ctx)
 		if daemon.StandsAlone(m.setup) {
 			// Such a server depends on nothing outside, so it has no excuse.
 			c.Before = max(c.Before, upgrade.Reachable)

@@ -10,7 +10,6 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -18,6 +17,7 @@ import (
 	"kiln/internal/fleet"
 	"kiln/internal/update"
 	"kiln/overlay/internal/daemon"
+	"kiln/overlay/internal/service"
 	"kiln/overlay/internal/upgrade"
 )
 
@@ -66,15 +66,21 @@ func (m *machine) upgrade(ctx context.Context, w io.Writer, o UpgradeOptions) er
 		return fmt.Errorf("cannot read %s: %w", o.Source, err)
 	}
 	defer release()
-	options := upgrade.Options{AllowOlder: o.AllowOlder, Unsigned: o.Unsigned, Downloading: downloadProgress(w)}
+	if m.setup != nil {
+		m.API = service.APIVersion(ctx, m.setup)
+	}
+	options := upgrade.Options{AllowOlder: o.AllowOlder, Unsigned: o.Unsigned, Requested: o.Request != ""}
 	if err := m.Check(u, options); err != nil {
 		return err
 	}
-	fmt.Fprintf(w, "Writing %s to the idle slot\n", diag.Printable(u.String()))
+	m.Show = func(phase string) { fmt.Fprintln(w, diag.Printable(phase)) }
 	if err := m.Stage(ctx, u, options); err != nil {
 		return err
 	}
 	fmt.Fprintf(w, "Fetched %d bytes of %d (%s, %.2f%%)\n", u.Moved, u.Pack.Size, humanize.IBytes(uint64(u.Moved)), 100*float64(u.Moved)/float64(u.Pack.Size))
+	if m.Show = nil; !o.NoReboot {
+		m.SetPhase(fleet.Rebooting)
+	}
 	return m.arm(ctx, w, u.Summary, u.BootFiles, o.Request)
 }
 
@@ -104,20 +110,10 @@ func (m *machine) find(ctx context.Context, o UpgradeOptions) (u *update.Update,
 	return u, release, err
 }
 
-func downloadProgress(w io.Writer) func(done, total int64) {
-	var last time.Time
-	return func(done, total int64) {
-		if time.Since(last) >= 10*time.Second {
-			last = time.Now()
-			fmt.Fprintf(w, "  downloading %s: %d%%\n", humanize.IBytes(uint64(total)), 100*done/total)
-		}
-	}
-}
-
 func (m *machine) arm(ctx context.Context, w io.Writer, image update.Summary, files []update.BootFile, request string) error {
 	c := m.conditions(ctx)
 	c.Request = request
-	if update.MinorStep(m.Image, image) != 0 && m.Server && c.DatastoreDir == "" {
+	if update.MinorStep(m.Image.K3s, image.K3s) != 0 && m.Server && c.DatastoreDir == "" {
 		fmt.Fprintln(w, "warning: Kubernetes changes its minor version, and kiln cannot snapshot a datastore that is not on this node")
 	}
 	if err := m.Arm(image, files, c); err != nil {

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-func (r *Run) list(ctx context.Context, selector string) ([]corev1.Node, error) {
-	list, err := r.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: selector})
+func (r *Run) list(ctx context.Context) ([]corev1.Node, error) {
+	list, err := r.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the nodes: %w", err)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -20,16 +21,19 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"kiln/image/internal/progress"
 	"kiln/internal/fleet"
 	"kiln/internal/k3stest"
+	"kiln/k3s"
 )
 
-const servers, agents, parallel = 3, 497, 10
+const parallel = 10
 
 // simulation plays kiln-node for Node objects that have no machine.
 type simulation struct {
-	t   *testing.T
-	run *Run
+	t      *testing.T
+	server *k3stest.Server
+	run    *Run
 
 	mu sync.Mutex
 	// asked lists the nodes in the order of their requests.
@@ -41,7 +45,7 @@ type simulation struct {
 	beforeUpgrade func(node string)
 }
 
-func startSimulation(t *testing.T) *simulation {
+func startSimulation(t *testing.T, servers, agents int) *simulation {
 	server := k3stest.New(t)
 	// With no kubelets, these controllers would take the nodes for dead.
 	server.Start("--disable-cloud-controller", "--kube-controller-manager-arg=controllers=*,-node-lifecycle-controller,-node-ipam-controller")
@@ -51,7 +55,7 @@ func startSimulation(t *testing.T) *simulation {
 	config.Dial, config.QPS = server.Dial, -1
 	client, err := kubernetes.NewForConfig(config)
 	must(t, err)
-	s := &simulation{t: t, seen: map[string]bool{}, run: &Run{
+	s := &simulation{t: t, server: server, seen: map[string]bool{}, run: &Run{
 		Client: client, Target: newTarget(t), Parallel: parallel, Force: true, DrainTimeout: 5 * time.Second, Timeout: time.Minute, Poll: 100 * time.Millisecond,
 	}}
 	for i := range servers + agents {
@@ -110,12 +114,15 @@ func (s *simulation) with(use func()) {
 	use()
 }
 
-func (s *simulation) addPod(node string) {
-	pods := s.run.Client.CoreV1().Pods("default")
+func (s *simulation) addPod(node string, changes ...func(*corev1.Pod)) {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: "on-" + node, Labels: map[string]string{"app": "db"}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "on-" + node, Labels: map[string]string{"app": "db"}},
 		Spec:       corev1.PodSpec{NodeName: node, TerminationGracePeriodSeconds: new(int64(0)), Containers: []corev1.Container{{Name: "db", Image: "db"}}},
 	}
+	for _, change := range changes {
+		change(pod)
+	}
+	pods := s.run.Client.CoreV1().Pods(pod.Namespace)
 	k3stest.Eventually(s.t, time.Minute, func() error { _, err := pods.Create(s.t.Context(), pod, metav1.CreateOptions{}); return err })
 	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
 	_, err := pods.UpdateStatus(s.t.Context(), pod, metav1.UpdateOptions{})
@@ -135,7 +142,7 @@ func (s *simulation) wantStop(ctx context.Context, want string) {
 }
 
 func TestFiveHundredNodes(t *testing.T) {
-	s, began := startSimulation(t), time.Now()
+	s, began := startSimulation(t, 3, 497), time.Now()
 	s.addPod("agent-010")
 	_, err := s.run.Client.PolicyV1().PodDisruptionBudgets("default").Create(t.Context(), &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"},
@@ -180,7 +187,7 @@ func TestFiveHundredNodes(t *testing.T) {
 	})
 
 	must(t, s.run.Do(t.Context(), io.Discard))
-	nodes, err := s.run.list(t.Context(), "")
+	nodes, err := s.run.list(t.Context())
 	must(t, err)
 	for _, node := range nodes {
 		own := strings.Count(fmt.Sprint(node.Annotations), "kiln/")
@@ -194,4 +201,34 @@ func TestFiveHundredNodes(t *testing.T) {
 		}
 	})
 	t.Logf("%d nodes in %s", len(nodes), time.Since(began).Round(time.Second))
+}
+
+func TestEmptyDirsPhasesAndRemovals(t *testing.T) {
+	s := startSimulation(t, 1, 1)
+	var log strings.Builder
+	s.run.Progress = progress.New(&log)
+	scratch := func(p *corev1.Pod) {
+		p.Spec.Volumes = []corev1.Volume{{Name: "tmp", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	}
+	s.addPod("server-0", scratch, func(p *corev1.Pod) {
+		p.Namespace, p.Labels = "kube-system", map[string]string{"k8s-app": "metrics-server"}
+	})
+	s.addPod("agent-000", scratch)
+	s.wantStop(t.Context(), "stopped at agent-000: cannot drain it: cannot delete Pods that would lose an emptyDir")
+
+	const manifest = "/var/lib/rancher/k3s/server/manifests/local-storage.yaml"
+	s.server.WriteFile(manifest, "{apiVersion: v1, kind: ConfigMap, metadata: {name: storage}}\n")
+	addon := func(verb string) error {
+		_, err := s.server.Kubectl(verb, "-n", "kube-system", "addon/local-storage")
+		return err
+	}
+	k3stest.Eventually(t, time.Minute, func() error { return addon("get") })
+	s.run.DeleteEmptyDirData, s.run.Timeout = true, 3*time.Second
+	s.wantStop(t.Context(), "all nodes run edge 2.0.0, but after 3s, local-storage is still in the cluster")
+	s.server.WriteFile(manifest+".skip", "")
+	must(t, addon("delete"))
+	must(t, s.run.hasGone(t.Context(), k3s.Component{Manifests: []string{"local-storage.yaml"}}))
+	if !regexp.MustCompile(`(?s)server-0: fetching\n.*agent-000: fetching\n.*waiting for local-storage`).MatchString(log.String()) {
+		t.Errorf("the progress is\n%s", &log)
+	}
 }

@@ -42,7 +42,7 @@ func (l lease) excludedBy(node *corev1.Node) error {
 
 // lock keeps other runs out until unlock. The context that it returns ends if the lock is lost.
 func (r *Run) lock(ctx context.Context) (_ context.Context, unlock func(), _ error) {
-	nodes, err := r.list(ctx, "")
+	nodes, err := r.list(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -4,6 +4,7 @@ package rollout
 
 import (
 	"cmp"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"text/tabwriter"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"kiln/internal/diag"
 	"kiln/internal/fleet"
@@ -25,6 +27,8 @@ type Target struct {
 	Reference  string
 	Updates    []*update.Update
 	AllowOlder bool
+	// Key is called for the signing key, if a node needs a permit.
+	Key func() (ed25519.PrivateKey, error)
 }
 
 // Action is what a rollout does with a node.
@@ -42,6 +46,8 @@ const (
 	Postpone Action = "postpone"
 	// Refuse keeps the rollout from starting.
 	Refuse Action = "refuse"
+	// leave is for a node that the selector does not pick.
+	leave Action = "leave"
 )
 
 // Step is one node's part of a plan.
@@ -52,26 +58,42 @@ type Step struct {
 	// Status is nil for a node that is not kiln's.
 	Status *fleet.Status
 	To     update.Summary
+	node   *corev1.Node
 }
 
 func (s Step) isServer() bool { return s.Status != nil && s.Status.Server }
 
+func (s Step) moves() bool { return s.Action == Upgrade || s.Action == Resume }
+
+// needsPermit reports whether the node takes the image only on the word of the signing key.
+func (s Step) needsPermit() bool {
+	return !s.Status.IsFirstRelease() && s.Status.Image.RootHash != s.To.RootHash && !s.To.Follows(s.Status.Image)
+}
+
 // Plan is the steps in their order: servers, and then agents.
 type Plan []Step
 
-// newPlan decides what to do with each node.
-func newPlan(nodes []corev1.Node, target Target) (plan Plan) {
+// newPlan decides what to do with each node of a cluster, whose API server has the version api.
+func newPlan(nodes []corev1.Node, selector labels.Selector, api string, target Target) (plan Plan) {
 	for _, node := range nodes {
-		step := Step{Node: node.Name, Status: fleet.Read[fleet.Status](node.Annotations, fleet.StatusAnnotation)}
-		step.Action, step.Reason = step.decide(&node, target)
+		step := Step{Node: node.Name, Status: statusOf(&node), Action: leave, node: &node}
+		if selector.Matches(labels.Set(node.Labels)) {
+			step.Action, step.Reason = step.decide(&node, target)
+		}
 		plan = append(plan, step)
 	}
+	plan.checkSkew(api)
+	plan.checkSharedSettings()
 	// What is half done comes first, so that no more nodes are down at once than were asked for.
 	rank := func(s Step) (rank int) {
 		if !s.isServer() {
-			rank += 2
+			rank += 4
 		}
 		if s.Action != Resume {
+			rank += 2
+		}
+		// A server with no etcd checks its settings against the one that it joins, at each start.
+		if s.node.Labels[etcdLabel] == "" {
 			rank++
 		}
 		return rank
@@ -104,6 +126,9 @@ func (s *Step) decide(node *corev1.Node, target Target) (Action, string) {
 	if err := cmp.Or(target.Updates[i].Verify(s.Status.PublicKeys), s.Status.Admits(s.To, target.AllowOlder)); err != nil {
 		return Refuse, err.Error()
 	}
+	if err := s.checkReach(target.Updates[i], target); err != nil {
+		return Refuse, err.Error()
+	}
 	unfit := Postpone
 	if s.isServer() {
 		unfit = Refuse // agents must not get ahead of a server
@@ -117,6 +142,28 @@ func (s *Step) decide(node *corev1.Node, target Target) (Action, string) {
 		return Resume, ""
 	}
 	return Upgrade, ""
+}
+
+// checkReach says why a request for an update would not be enough for the node.
+func (s Step) checkReach(u *update.Update, target Target) error {
+	if u.Standard && s.Status.IsFirstRelease() {
+		return errors.New("its kiln cannot read the signature as this registry stores it; upgrade it once from the .update file")
+	}
+	if !s.needsPermit() {
+		return nil
+	}
+	key, err := target.Key()
+	if err == nil && !slices.Contains(s.Status.PublicKeys, update.PublicHalf(key)) {
+		err = errors.New("the node does not trust this one; name another with --key")
+	}
+	if err != nil {
+		return fmt.Errorf("%s is not a later image than %s, which takes the signing key: %w", s.To, s.Status.Image, err)
+	}
+	return nil
+}
+
+func statusOf(node *corev1.Node) *fleet.Status {
+	return fleet.Read[fleet.Status](node.Annotations, fleet.StatusAnnotation)
 }
 
 // answer returns the outcome of a request, or nil if it has none yet.
@@ -137,8 +184,11 @@ func (p Plan) with(actions ...Action) Plan {
 	return slices.DeleteFunc(slices.Clone(p), func(s Step) bool { return !slices.Contains(actions, s.Action) })
 }
 
+func (p Plan) picked() Plan { return p.with(Upgrade, Resume, UpToDate, Skip, Postpone, Refuse) }
+
 // Err says why the plan cannot be carried out, or is nil.
 func (p Plan) Err() error {
+	p = p.picked()
 	if refused := p.with(Refuse); len(refused) > 0 {
 		return fmt.Errorf("nothing was changed, as %d of %d nodes cannot take the update; %s: %s", len(refused), len(p), refused[0].Node, refused[0].Reason)
 	}
@@ -152,7 +202,7 @@ func (p Plan) Err() error {
 func (p Plan) Print(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NODE\tROLE\tFROM\tTO\tSLOT\tACTION\tNOTES")
-	for _, s := range p {
+	for _, s := range p.picked() {
 		cells := []string{s.Node, "-", "-", "-", "-", string(s.Action), s.Reason}
 		if s.Status != nil {
 			cells[1], cells[2] = map[bool]string{true: "server", false: "agent"}[s.isServer()], s.Status.Image.String()

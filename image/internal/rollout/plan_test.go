@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"kiln/internal/fleet"
 	"kiln/internal/update"
@@ -98,7 +99,7 @@ func TestPlan(t *testing.T) {
 		nodes = append([]corev1.Node{row.node}, nodes...)
 	}
 	var text strings.Builder
-	plan := newPlan(nodes, target)
+	plan := newPlan(nodes, labels.Everything(), oldImage.K3s, target)
 	must(t, plan.Print(&text))
 	for i, line := range strings.Split(strings.TrimSpace(text.String()), "\n")[1:] {
 		if line = strings.Join(strings.Fields(line), " "); !strings.HasPrefix(line, rows[i].node.Name) || !strings.Contains(line, rows[i].want) {

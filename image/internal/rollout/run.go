@@ -1,21 +1,21 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/kubectl/pkg/drain"
 
 	"kiln/image/internal/progress"
 	"kiln/internal/fleet"
@@ -48,8 +48,19 @@ type Run struct {
 
 // Plan returns what the run would do now.
 func (r *Run) Plan(ctx context.Context) (Plan, error) {
-	nodes, err := r.list(ctx, r.Selector)
-	return newPlan(nodes, r.Target), err
+	selector, err := labels.Parse(r.Selector)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the selector: %w", err)
+	}
+	nodes, err := r.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	api, err := r.Client.Discovery().ServerVersion()
+	if err != nil {
+		return nil, fmt.Errorf("cannot ask the API server for its version: %w", err)
+	}
+	return newPlan(nodes, selector, api.GitVersion, r.Target), nil
 }
 
 // Do shows the plan and carries it out. After a node has failed, no further one is begun.
@@ -94,7 +105,7 @@ func (r *Run) Do(ctx context.Context, w io.Writer) error {
 	if left := plan.with(Postpone); len(left) > 0 {
 		return fmt.Errorf("all is done but for %d nodes (%s: %s); run this again once they are well", len(left), left[0].Node, left[0].Reason)
 	}
-	return nil
+	return r.awaitRemovals(ctx, plan)
 }
 
 func (r *Run) take(ctx context.Context, step Step) error {
@@ -140,18 +151,37 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 			}
 		}
 		request = &fleet.Request{Format: fleet.Format, ID: rand.Text(), Reference: r.Reference, AllowOlder: r.AllowOlder}
+		if step.needsPermit() {
+			key, err := r.Key()
+			if err != nil {
+				return errors.Join(err, change(release))
+			}
+			request.Sign(key, step.Node, step.Status.BootID)
+		}
 		if err := change(patch{Annotations: map[string]any{fleet.RequestAnnotation: request}}); err != nil {
 			return err
 		}
 	}
 
 	r.Progress.Printf("%s: upgrading to %s", step.Node, step.To)
+	var shown string
+	show := func(phase string) {
+		if phase != shown && ctx.Err() == nil {
+			shown = phase
+			r.Progress.Printf("%s: %s", step.Node, phase)
+		}
+	}
 	var outcome *fleet.Outcome
 	err := r.persist(ctx, func(ctx context.Context) error {
 		if err := get(ctx); err != nil {
+			if step.isServer() && !apierrors.IsNotFound(err) {
+				show(fleet.Rebooting + ", and the API is away")
+			}
 			return err
 		}
-		outcome = answer(fleet.Read[fleet.Status](node.Annotations, fleet.StatusAnnotation), request)
+		if outcome = answer(statusOf(node), request); outcome == nil {
+			show(phaseOf(node))
+		}
 		if outcome == nil || outcome.Result == fleet.Good && !isReady(node) {
 			return errors.New("it is not back on either image; see kiln-node status there, and run this again to go on waiting")
 		}
@@ -166,6 +196,18 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 	return errors.Join(err, change(release))
 }
 
+// phaseOf says how far a node has come with a request that it has not answered.
+func phaseOf(node *corev1.Node) string {
+	switch status := statusOf(node); {
+	case status != nil && status.Trial:
+		return fleet.OnTrial
+	case status == nil || !isReady(node):
+		return fleet.Rebooting
+	default:
+		return cmp.Or(status.Phase, fleet.Fetching)
+	}
+}
+
 // awaitTurn holds a server back until all others are Ready, for the sake of the quorum. It reports
 // whether the node is the cluster's only one.
 func (r *Run) awaitTurn(ctx context.Context, step Step) (alone bool, _ error) {
@@ -173,41 +215,14 @@ func (r *Run) awaitTurn(ctx context.Context, step Step) (alone bool, _ error) {
 		return false, nil
 	}
 	err := r.persist(ctx, func(ctx context.Context) error {
-		nodes, err := r.list(ctx, "")
+		nodes, err := r.list(ctx)
 		alone = len(nodes) == 1
 		for _, node := range nodes {
-			if status := fleet.Read[fleet.Status](node.Annotations, fleet.StatusAnnotation); status != nil && status.Server && !isReady(&node) {
+			if status := statusOf(&node); status != nil && status.Server && !isReady(&node) {
 				return fmt.Errorf("the server %s is not Ready", node.Name)
 			}
 		}
 		return err
 	})
 	return alone, err
-}
-
-func (r *Run) drain(ctx context.Context, name string) error {
-	r.Progress.Printf("%s: draining", name)
-	helper := &drain.Helper{
-		Ctx: ctx, Client: r.Client, Out: io.Discard, ErrOut: &drainLog{report: r.Progress, node: name},
-		Force: r.Force, DeleteEmptyDirData: r.DeleteEmptyDirData, IgnoreAllDaemonSets: true,
-		GracePeriodSeconds: -1, Timeout: r.DrainTimeout, EvictErrorRetryDelay: r.Poll,
-	}
-	if err := drain.RunNodeDrain(helper, name); err != nil {
-		return fmt.Errorf("cannot drain it: %w", err)
-	}
-	return nil
-}
-
-// drainLog passes on each of a drain's complaints once, as it repeats them at every try.
-type drainLog struct {
-	report *progress.Reporter
-	node   string
-	said   sync.Map
-}
-
-func (l *drainLog) Write(line []byte) (int, error) {
-	if _, repeated := l.said.LoadOrStore(string(line), true); !repeated && !strings.Contains(string(line), "ignoring DaemonSet") {
-		l.report.Printf("%s: %s", l.node, strings.TrimSpace(string(line)))
-	}
-	return len(line), nil
 }

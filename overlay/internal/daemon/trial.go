@@ -9,12 +9,14 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"kiln/internal/diag"
+	"kiln/internal/kube"
 	"kiln/internal/layout"
 	"kiln/overlay/internal/report"
 	"kiln/overlay/internal/service"
@@ -35,9 +37,17 @@ type guard struct {
 	view atomic.Pointer[view]
 	// detail says what the trial is waiting for. It is nil if there is no trial.
 	detail atomic.Pointer[string]
-	// kept is raised once the image has become the default.
+	// hold says why the addons and components are still the last image's. It is nil if they are not.
+	hold atomic.Pointer[string]
+	// kept is raised once hold has ended.
 	kept signal
 }
+
+// holdPause parts two looks at all Node objects.
+const holdPause = 15 * time.Second
+
+// holds reports whether the addons and components are to stay as they are.
+func (g *guard) holds() bool { return g.hold.Load() != nil }
 
 // start begins to watch, if this boot is a trial. The returned function waits for the end of that,
 // once ctx has ended.
@@ -53,9 +63,14 @@ func (g *guard) start(ctx context.Context) (wait func()) {
 			dogs.Pet()
 			dogs.Release(false)
 		}
+		if record, _ := g.node.Record(); record.HeldFrom != nil {
+			g.hold.Store(new("k3s"))
+			go g.release(ctx)
+		}
 		return func() {}
 	}
 	g.detail.Store(new("the node is starting"))
+	g.hold.Store(new("k3s"))
 	verdict, done := make(chan upgrade.Verdict, 1), make(chan struct{})
 	go func() { verdict <- g.watch(ctx) }()
 	go func() {
@@ -91,7 +106,13 @@ func (g *guard) watch(ctx context.Context) upgrade.Verdict {
 		if v := g.view.Load(); v != nil {
 			standing = Standing(ctx, v.report, v.setup, g.node.BootID)
 		}
+		if record.Trial.Etcd != "" && !record.Trial.Rehearsal {
+			_, standing.EtcdCluster = service.EtcdVersions(ctx)
+		}
 		verdict, why := record.Trial.Judge(standing, uptime())
+		if verdict == upgrade.Wait && record.Trial.Rehearsal {
+			why += "; the API is closed until the new k3s has passed"
+		}
 		switch {
 		case ctx.Err() != nil:
 		case verdict == upgrade.FallBack:
@@ -105,11 +126,49 @@ func (g *guard) watch(ctx context.Context) upgrade.Verdict {
 			}
 			announce(g.node.Image.String() + " has passed its trial, and is now the default")
 			g.detail.Store(nil)
-			g.kept.raise()
+			go g.release(ctx)
 			return upgrade.Keep
 		}
 	}
 	return upgrade.Wait
+}
+
+// release ends the hold, once all nodes have the container images that the new manifests may name.
+func (g *guard) release(ctx context.Context) {
+	for ; ctx.Err() == nil; pause(ctx, holdPause) {
+		if why := g.awaited(ctx); why != "" {
+			g.hold.Store(&why)
+			continue
+		}
+		if err := g.node.Release(); err != nil {
+			log.Print(err) // the next boot looks again
+		}
+		g.hold.Store(nil)
+		g.kept.raise()
+		return
+	}
+}
+
+// awaited says what the hold waits for, or is "".
+func (g *guard) awaited(ctx context.Context) string {
+	v := g.view.Load()
+	if v == nil || v.setup == nil {
+		return "k3s"
+	}
+	record, _ := g.node.Record() // the report shows a fault of it
+	if record.HeldFrom == nil || !v.setup.Config.ServesAPI() {
+		return ""
+	}
+	var nodes kube.List[upgrade.Peer]
+	if err := service.Get(ctx, v.setup, "/api/v1/nodes", &nodes); err != nil {
+		return "the API"
+	}
+	names := g.node.Awaited(nodes.Items, service.NodeName(v.setup), *record.HeldFrom)
+	if len(names) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the nodes that lack this image's container images (%d, %s among them); upgrade or delete those",
+		len(names), names[0])
 }
 
 func (g *guard) giveUp(why string) upgrade.Verdict {
@@ -124,6 +183,11 @@ func (g *guard) status() (s report.Upgrade, _ error) {
 	record, err := g.node.Record()
 	if detail := g.detail.Load(); detail != nil && record.Trial != nil {
 		s.Trial = &report.Trial{Detail: *detail, Fallback: record.Trial.From.String()}
+	}
+	if record.Trial != nil && record.Trial.ArmedIn == g.node.BootID {
+		s.Phase = "the next boot tries " + record.Trial.Image.String()
+	} else if why := g.hold.Load(); why != nil && s.Trial == nil {
+		s.Phase = "addons and components wait for " + *why
 	}
 	if record.Previous != nil {
 		s.Previous = record.Previous.String()
@@ -148,6 +212,9 @@ func Standing(ctx context.Context, r report.Report, setup *supervisor.Setup, boo
 		s.Lack = err.Error()
 	case !r.K3s.AsConfigured:
 		s.Lack = "k3s runs on an earlier config"
+		if i := slices.IndexFunc(r.Diagnostics, func(d diag.Diagnostic) bool { return d.Severity == diag.Error }); i >= 0 {
+			s.Lack += " (" + r.Diagnostics[i].Error() + ")"
+		}
 	case !r.K3s.Proven:
 		s.Lack = "k3s has only just started"
 	default:

@@ -6,8 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -66,14 +69,55 @@ func Datastore(ctx context.Context, setup *supervisor.Setup) (dir string, alone 
 	if _, err := os.Stat(dir + "/etcd/member"); errors.Is(err, os.ErrNotExist) {
 		return dir, true
 	}
-	client, err := kube.Open(kubeconfig(config))
+	var members kube.List[kube.Node]
+	err := Get(ctx, setup, "/api/v1/nodes?labelSelector=node-role.kubernetes.io/etcd", &members)
+	return dir, err == nil && len(members.Items) == 1
+}
+
+// Get reads a path of the API with the node's own credentials.
+func Get(ctx context.Context, setup *supervisor.Setup, path string, out any) error {
+	client, err := kube.Open(kubeconfig(setup.Config))
 	if err != nil {
-		return dir, false
+		return err
 	}
 	defer client.Close()
-	var members kube.List[kube.Node]
-	err = client.Get(ctx, "/api/v1/nodes?labelSelector=node-role.kubernetes.io/etcd", &members)
-	return dir, err == nil && len(members.Items) == 1
+	return client.Get(ctx, path, out)
+}
+
+// NodeName returns the name of the node's Node object.
+func NodeName(setup *supervisor.Setup) string { return nodeName(setup) }
+
+// APIVersion returns the version of the API server that the node talks to, or "" if it does not answer.
+func APIVersion(ctx context.Context, setup *supervisor.Setup) string {
+	var version struct {
+		GitVersion string `json:"gitVersion"`
+	}
+	_ = Get(ctx, setup, "/version", &version) // a node that is cut off may need an upgrade most
+	return version.GitVersion
+}
+
+var (
+	etcdServer  = regexp.MustCompile(`(?m)^etcd_server_version\{server_version="([^"]+)"\} 1$`)
+	etcdCluster = regexp.MustCompile(`(?m)^etcd_cluster_version\{cluster_version="([^"]+)"\} 1$`)
+)
+
+// EtcdVersions returns the version of the node's etcd, and the one that the members have agreed on.
+// Each is empty if there is no etcd, or it does not say.
+func EtcdVersions(ctx context.Context) (own, agreed string) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost:2381/metrics", nil)
+	if err != nil {
+		return "", ""
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return "", ""
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(response.Body) // what has come is searched
+	find := func(metric *regexp.Regexp) string { return string(append(metric.FindSubmatch(text), nil, nil)[1]) }
+	return find(etcdServer), find(etcdCluster)
 }
 
 // Tokens returns the secrets that k3s has made for itself.

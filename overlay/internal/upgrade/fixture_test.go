@@ -64,6 +64,7 @@ func newImage(t *testing.T, family string, number int, k3s string) image {
 	blocks := int64(200 - 20*number)
 	root := make([]byte, blocks*verity.BlockSize)
 	_, _ = mathrand.NewChaCha8([32]byte{}).Read(root)
+	_, _ = mathrand.NewChaCha8([32]byte{byte(number)}).Read(root[:len(root)/2])
 	binary.LittleEndian.PutUint32(root[1024:], 0xe0f5e1e2)
 	binary.LittleEndian.PutUint32(root[1060:], uint32(blocks))
 	volume, err := verity.Append(t.Context(), discard{}, bytes.NewReader(root), blocks)
@@ -94,13 +95,17 @@ func uki(t *testing.T, cmdline string) string {
 }
 
 func (i image) update(t *testing.T, key ed25519.PrivateKey) *update.Update {
+	return i.updateThrough(t, key, func(s update.Source) update.Source { return s })
+}
+
+func (i image) updateThrough(t *testing.T, key ed25519.PrivateKey, way func(update.Source) update.Source) *update.Update {
 	out, err := os.CreateTemp(t.TempDir(), "")
 	must(t, err)
 	must(t, update.Write(t.Context(), out, update.Input{Description: update.Description{Summary: i.Summary}, Root: bytes.NewReader(i.root), Files: i.files, Key: key}))
 	archive, err := update.OpenArchive(out.Name())
 	must(t, errors.Join(err, out.Close()))
 	t.Cleanup(func() { must(t, archive.Close()) })
-	catalog, err := update.Open(t.Context(), archive)
+	catalog, err := update.Open(t.Context(), way(archive))
 	must(t, err)
 	u, err := catalog.Get(t.Context(), i.Board)
 	must(t, err)
@@ -193,6 +198,7 @@ func (m *machine) boot() *Node {
 	return &Node{
 		Node: update.Node{Image: booted.Summary, SlotSize: slotSize, Server: true}, PublicKeys: []string{update.PublicHalf(testKey)},
 		BootID: rand.Text(), RunningSlot: m.path(running), IdleSlot: m.path(idle), StateDir: m.path("state"), Step: step,
+		RunDir:  m.t.TempDir(),
 		UseBoot: func(work func(bootpart.Partition) error) error { return work(boot) },
 	}
 }

@@ -5,6 +5,8 @@ package upgrade
 import (
 	"fmt"
 	"time"
+
+	"kiln/internal/update"
 )
 
 // Standing is how a node is doing at one moment.
@@ -14,6 +16,8 @@ type Standing struct {
 	Lack string
 	// Failing means that k3s keeps ending by itself.
 	Failing bool
+	// EtcdCluster is the version that etcd's members have agreed on, if it is known.
+	EtcdCluster string
 }
 
 // Verdict is what to do about a trial.
@@ -32,6 +36,9 @@ func (t *Trial) Judge(s Standing, uptime time.Duration) (Verdict, string) {
 	case t.Fault != "":
 		return FallBack, t.Fault
 	case s.Level == Healthy:
+		return Keep, ""
+	case !t.Rehearsal && update.MinorStep(t.Etcd, s.EtcdCluster) > 0:
+		// etcd moves up once its last member has, and no earlier etcd starts on its data after that.
 		return Keep, ""
 	case uptime < t.Deadline:
 		return Wait, fmt.Sprintf("%s; the deadline is %s after boot", s.Lack, t.Deadline)

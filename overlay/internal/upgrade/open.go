@@ -39,8 +39,8 @@ func ThisNode(boot layout.Boot, image *manifest.Manifest) (*Node, error) {
 			Image:    update.Summarize(image, verity.Volume{DataBlocks: boot.RootBlocks, RootHash: boot.RootHash}),
 			SlotSize: boot.IdleSize,
 		},
-		PublicKeys: image.PublicKeys, BootID: strings.TrimSpace(string(id)),
-		RunningSlot: boot.SlotDevice, IdleSlot: boot.IdleDevice, StateDir: layout.StateDir,
+		PublicKeys: image.PublicKeys, Preloaded: image.Images, BootID: strings.TrimSpace(string(id)),
+		RunningSlot: boot.SlotDevice, IdleSlot: boot.IdleDevice, StateDir: layout.StateDir, RunDir: layout.RunDir,
 		UseBoot: func(work func(bootpart.Partition) error) error { return bootpart.Use(boot.BootDevice, work) },
 	}, nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"kiln/internal/fleet"
 	"kiln/internal/layout"
+	"kiln/internal/manifest"
 	"kiln/internal/update"
 	"kiln/overlay/internal/bootpart"
 	"kiln/overlay/internal/store"
@@ -43,8 +44,10 @@ type Record struct {
 	Last     *fleet.Outcome  `json:"last,omitempty"`
 	// Answer is the outcome of the last request of a rollout.
 	Answer *fleet.Outcome `json:"answer,omitempty"`
-	// Datastore is set while something is to be done to the datastore before k3s starts.
+	// Datastore is set while a snapshot is to be taken before k3s starts.
 	Datastore *Datastore `json:"datastore,omitempty"`
+	// HeldFrom is the image that the node has come from, until its addons and components may change.
+	HeldFrom *update.Summary `json:"heldFrom,omitempty"`
 }
 
 // Trial is an image that is about to be tried, or is being tried.
@@ -56,6 +59,8 @@ type Trial struct {
 	ArmedIn string `json:"armedIn"`
 	// Started means that the trial has got as far as kiln-node.
 	Started bool `json:"started,omitempty"`
+	// Rehearsal means that k3s runs on a scratch copy of the datastore until the trial has passed.
+	Rehearsal bool `json:"rehearsal,omitempty"`
 	// Fault says why the trial has been given up.
 	Fault string `json:"fault,omitempty"`
 	// BootFiles lie in the staging file. A rollback has none.
@@ -69,20 +74,30 @@ type Conditions struct {
 	// DatastoreDir is empty unless k3s keeps a datastore on this node.
 	DatastoreDir string `json:"datastoreDir,omitempty"`
 	// OnlyServer means that no other server shares the datastore.
-	OnlyServer bool   `json:"onlyServer,omitempty"`
-	Request    string `json:"request,omitempty"`
+	OnlyServer bool `json:"onlyServer,omitempty"`
+	// Etcd is the version of this node's etcd, if it has one that answers.
+	Etcd    string `json:"etcd,omitempty"`
+	Request string `json:"request,omitempty"`
 }
 
 // Node is a running node, as an upgrade sees it.
 type Node struct {
 	update.Node
 	PublicKeys []string
-	BootID     string
+	// Preloaded are the running image's container images.
+	Preloaded []manifest.Image
+	BootID    string
 	// RunningSlot and IdleSlot are the slots' devices.
 	RunningSlot, IdleSlot string
 	StateDir              string
+	// RunDir is emptied by a reboot.
+	RunDir string
+	// Root stands before the paths in /etc. It is empty on a node.
+	Root string
 	// UseBoot mounts the boot partition for some work.
 	UseBoot func(work func(bootpart.Partition) error) error
+	// Show, if it is set, is told of each phase.
+	Show func(phase string)
 	// Step, if it is set, is called after each write that has reached the disk.
 	Step func(what string)
 }

@@ -11,9 +11,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"kiln/internal/fleet"
 	"kiln/internal/layout"
 	"kiln/internal/update"
 	"kiln/internal/verity"
@@ -28,10 +31,10 @@ var errOnTrial = errors.New("the running image is still on trial, and the other 
 // Options loosen the checks of an update.
 type Options struct {
 	AllowOlder bool
+	// Requested means that the wish has come through the Node object.
+	Requested bool
 	// Unsigned takes an update whatever its signature.
 	Unsigned bool
-	// Downloading may be nil.
-	Downloading func(done, total int64)
 }
 
 // Check returns why the node refuses an update, or nil.
@@ -47,19 +50,16 @@ func (n *Node) Check(u *update.Update, o Options) error {
 		return errOnTrial
 	case u.RootHash == n.Image.RootHash:
 		return ErrRunning
+	case o.Requested && !o.AllowOlder && !u.Follows(n.Image):
+		return fmt.Errorf("%s is not a later image than %s, so a rollout needs the signing key and --allow-older", u, n.Image)
 	}
 	return n.Admits(u.Summary, o.AllowOlder)
 }
 
 // Stage writes an update to the idle slot and the boot partition. The node does not boot it yet.
+// The image in that slot stays whole until all of the update has been fetched.
 func (n *Node) Stage(ctx context.Context, u *update.Update, o Options) error {
 	if err := n.Check(u, o); err != nil {
-		return err
-	}
-	if err := n.change("give up the idle slot", func(r *Record) { r.Previous, r.Trial = nil, nil }); err != nil {
-		return err
-	}
-	if err := n.UseBoot(func(p bootpart.Partition) error { return p.Prune(n.entry()) }); err != nil {
 		return err
 	}
 	slot, err := os.OpenFile(n.IdleSlot, os.O_RDWR, 0)
@@ -72,10 +72,7 @@ func (n *Node) Stage(ctx context.Context, u *update.Update, o Options) error {
 		return err
 	}
 	defer staged.Close()
-	if err := n.disown(slot); err != nil {
-		return err
-	}
-	if err := u.Fetch(ctx, update.Job{Root: slot, Boot: staged, Seeds: n.seeds, Downloading: o.Downloading}); err != nil {
+	if err := n.fetch(ctx, u, slot, staged, o); err != nil {
 		return err
 	}
 	if err := errors.Join(flush(slot), flush(staged)); err != nil {
@@ -92,16 +89,78 @@ func (n *Node) Stage(ctx context.Context, u *update.Update, o Options) error {
 	return n.UseBoot(func(p bootpart.Partition) error { return p.Add(layout.EntryName(u.RootHash), files) })
 }
 
+func (n *Node) fetch(ctx context.Context, u *update.Update, slot, staged *os.File, o Options) error {
+	running, err := os.Open(n.RunningSlot)
+	if err != nil {
+		return err
+	}
+	defer running.Close()
+	spool, room, err := n.openSpool(u)
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	n.SetPhase(fmt.Sprintf("%s %s", fleet.Fetching, u))
+	shown := int64(-1)
+	err = u.Fetch(ctx, update.Job{
+		Root: slot, Boot: staged, Seeds: n.seeds, Running: io.NewSectionReader(running, 0, n.Image.Root().HashOffset()),
+		Downloading: func(done, total int64) {
+			if percent := 100 * done / total / 5 * 5; percent != shown {
+				shown = percent
+				n.SetPhase(fmt.Sprintf("%s %s: %d%% of %s", fleet.Fetching, u, percent, humanize.IBytes(uint64(total))))
+			}
+		},
+		Spool: &update.Spool{Target: spool, Room: room, Complete: func() error {
+			n.SetPhase(fmt.Sprintf("writing %s to the idle slot", u))
+			return n.giveUpIdleSlot(slot, u.Root())
+		}},
+	})
+	if err != nil {
+		return err
+	}
+	return os.Remove(spool.Name())
+}
+
+// openSpool opens the file that holds an update's download, and removes any other update's.
+func (n *Node) openSpool(u *update.Update) (_ *os.File, room int64, _ error) {
+	prefix := filepath.Join(n.StateDir, "upgrade.pack-")
+	name := prefix + u.Pack.Digest.Hex
+	others, _ := filepath.Glob(prefix + "*") // the pattern is sound
+	for _, other := range others {
+		if other != name {
+			if err := os.Remove(other); err != nil {
+				return nil, 0, err
+			}
+		}
+	}
+	var disk unix.Statfs_t
+	if err := unix.Statfs(n.StateDir, &disk); err != nil {
+		return nil, 0, err
+	}
+	f, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
+	return f, int64(disk.Bavail) * disk.Bsize, err
+}
+
+func (n *Node) giveUpIdleSlot(slot *os.File, next verity.Volume) error {
+	if err := n.change("give up the idle slot", func(r *Record) { r.Previous, r.Trial = nil, nil }); err != nil {
+		return err
+	}
+	if err := n.UseBoot(func(p bootpart.Partition) error { return p.Prune(n.entry()) }); err != nil {
+		return err
+	}
+	return n.disown(slot, next)
+}
+
 // disown wipes the top of the hash tree of whatever root the slot holds. The init knows a slot by
 // that block, which a smaller root would leave standing.
-func (n *Node) disown(slot *os.File) error {
+func (n *Node) disown(slot *os.File, next verity.Volume) error {
 	const erofsMagic = 0xe0f5e1e2
 	super := make([]byte, 40)
 	if _, err := slot.ReadAt(super, 1024); err != nil {
 		return err
 	}
 	top := (int64(binary.LittleEndian.Uint32(super[36:])) + 1) * verity.BlockSize
-	if binary.LittleEndian.Uint32(super) != erofsMagic || top >= n.SlotSize {
+	if binary.LittleEndian.Uint32(super) != erofsMagic || top < next.HashOffset() || top >= n.SlotSize {
 		return nil
 	}
 	if _, err := slot.WriteAt(make([]byte, verity.BlockSize), top); err != nil {
@@ -111,21 +170,15 @@ func (n *Node) disown(slot *os.File) error {
 	return slot.Sync()
 }
 
+// seeds offers the boot files that the node has.
 func (n *Node) seeds(offer func(io.Reader) error) error {
-	offerFile := func(name string, size int64) error {
-		f, err := os.Open(name)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		return offer(io.LimitReader(f, size))
-	}
-	if err := offerFile(n.RunningSlot, n.Image.Root().HashOffset()); err != nil {
-		return err
-	}
 	return n.UseBoot(func(p bootpart.Partition) error {
 		for _, name := range p.Files() {
-			if err := offerFile(name, layout.BootSize); err != nil {
+			f, err := os.Open(name)
+			if err != nil {
+				return err
+			}
+			if err := errors.Join(offer(f), f.Close()); err != nil {
 				return err
 			}
 		}

@@ -70,10 +70,17 @@ func (n *Node) Settle() (*Trial, error) {
 		return nil, n.Commit() // which a power cut has interrupted
 	}
 	return r.Trial, n.change("record the trial's start", func(r *Record) {
-		if t := r.Trial; !t.Started && t.DatastoreDir != "" && update.MinorStep(t.From, t.Image) != 0 {
+		t := r.Trial
+		if t.Started {
+			return
+		}
+		if t.DatastoreDir != "" && update.MinorStep(t.From.K3s, t.Image.K3s) != 0 {
 			r.Datastore = &Datastore{Dir: t.DatastoreDir}
 		}
-		r.Trial.Started = true
+		// Any k3s may bring an etcd that the last one cannot follow, and its version does not tell.
+		t.Started, t.Rehearsal = true, t.OnlyServer && t.From.K3s != t.Image.K3s
+		// The first release would put the snapshot back when the node falls back to it.
+		t.OnlyServer = false
 	})
 }
 
@@ -100,12 +107,7 @@ func (n *Node) fellBack(t *Trial) error {
 	}
 	err = n.change("record the fallback", func(r *Record) {
 		r.conclude(fleet.Outcome{Request: t.Request, Image: t.Image.String(), Result: fleet.FellBack, Reason: reason})
-		// While the snapshot is still to be taken, k3s has not started.
-		touched := t.Started && r.Datastore == nil && update.MinorStep(t.From, t.Image) != 0
 		r.Previous, r.Trial, r.Datastore = nil, nil, nil
-		if touched && t.OnlyServer && t.DatastoreDir != "" {
-			r.Datastore = &Datastore{Dir: t.DatastoreDir, Restore: true}
-		}
 	})
 	return errors.Join(err, os.RemoveAll(n.stagingFile()))
 }
@@ -146,7 +148,7 @@ func (n *Node) Commit() error {
 	}
 	err = n.change("record the success", func(r *Record) {
 		r.conclude(outcome)
-		r.Previous, r.Trial = &t.From, nil
+		r.Previous, r.HeldFrom, r.Trial = &t.From, &t.From, nil
 	})
 	return errors.Join(err, os.RemoveAll(n.stagingFile()))
 }

@@ -4,15 +4,19 @@ package upgrade
 
 import (
 	"crypto/ed25519"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"kiln/internal/fleet"
+	"kiln/internal/manifest"
+	"kiln/internal/update"
 	"kiln/overlay/internal/bootpart"
 )
 
@@ -146,25 +150,96 @@ func TestOneUpgradeAtATime(t *testing.T) {
 	}
 }
 
-func TestDatastoreFollowsAChangeOfMinor(t *testing.T) {
+func TestAFallbackPutsNoOldDatastoreBack(t *testing.T) {
 	for _, c := range []struct {
-		k3s   string
-		alone bool
-		want  string
-	}{{"v1.36.0+k3s1", true, "old"}, {"v1.36.0+k3s1", false, "migrated"}, {"v1.35.2+k3s1", true, "migrated"}} {
+		k3s             string
+		alone, rehearse bool
+		snapshot        string
+	}{
+		{"v1.36.0+k3s1", true, true, "old"}, {"v1.36.0+k3s1", false, false, "old"},
+		{"v1.35.2+k3s1", true, true, ""}, {"v1.35.1+k3s1", true, false, ""},
+	} {
 		old, next := newImage(t, uefi, 1, "v1.35.1+k3s1"), newImage(t, uefi, 2, c.k3s)
 		m := flash(t, old, next)
 		m.write("state/db/state.db", "old")
 		m.prepare(m.boot(), next, Conditions{DatastoreDir: m.path("state/db"), OnlyServer: c.alone})
-		m.start()
-		m.write("state/db/state.db", "migrated")
-		n := m.wantDefault(old)
-		if got := m.read("state/db/state.db"); got != c.want {
-			t.Errorf("%+v: after the fallback the datastore is %q", c, got)
+		n, _ := m.start()
+		// The first release puts the snapshot back if the record says OnlyServer.
+		if r, err := n.Record(); err != nil || r.Trial.OnlyServer || r.Trial.Rehearsal != c.rehearse {
+			t.Errorf("%+v: the trial is %+v (%v)", c, r.Trial, err)
+		}
+		m.write("state/db/state.db", "written")
+		n = m.wantDefault(old)
+		if got := m.read("state/db/state.db") + " " + m.read("state/db-before-upgrade/state.db"); got != "written "+c.snapshot {
+			t.Errorf("%+v: after the fallback the datastore and the snapshot are %q", c, got)
 		}
 		if _, err := m.upgrade(n, next).Previous(t.Context()); (err != nil) != strings.Contains(c.k3s, "1.36") {
 			t.Errorf("%+v: a rollback gives %v", c, err)
 		}
+	}
+}
+
+func TestNoFallbackToAnEtcdThatTheClusterHasLeftBehind(t *testing.T) {
+	trial := Trial{Conditions: Conditions{Before: Healthy, Deadline: time.Minute, Etcd: "3.5.21"}}
+	for agreed, want := range map[string]Verdict{"": FallBack, "3.5": FallBack, "3.6": Keep} {
+		if got, why := trial.Judge(Standing{EtcdCluster: agreed}, time.Hour); got != want {
+			t.Errorf("with etcd at %q the verdict is %d (%s)", agreed, got, why)
+		}
+	}
+}
+
+func TestARequestWithNoPermitLeadsOnlyForward(t *testing.T) {
+	m, n, images := series(t, uefi)
+	n = m.upgrade(n, images[1])
+	rebuilt, renamed := images[0], images[0]
+	rebuilt.Version, renamed.Name, renamed.Version = "2.0.0+old", "other", "9.0.0"
+	for _, i := range []image{images[0], rebuilt, renamed} {
+		wantError(t, n.Check(i.update(t, testKey), Options{Requested: true}), "needs the signing key")
+		must(t, n.Check(i.update(t, testKey), Options{Requested: true, AllowOlder: true}))
+	}
+	must(t, n.Check(images[2].update(t, testKey), Options{Requested: true}))
+}
+
+func TestHoldAwaitsNodesThatLackTheImages(t *testing.T) {
+	from := update.Summary{Name: "edge", Version: "1.0.0"}
+	n := Node{Preloaded: []manifest.Image{{Name: "docker.io/coredns:2"}}}
+	n.Image = update.Summary{Name: "edge", Version: "2.0.0"}
+	peer := func(name, image, version, has string) (p Peer) {
+		const text = `{"metadata": {"name": %q, "annotations": {"kiln/status": %q}}, "status": {"images": [{"names": [%q]}]}}`
+		status := fmt.Sprintf(`{"format": 1, "image": {"name": %q, "version": %q}}`, image, version)
+		must(t, json.Unmarshal(fmt.Appendf(nil, text, name, status, has), &p))
+		return p
+	}
+	got := n.Awaited([]Peer{
+		peer("self", "edge", "1.0.0", ""), peer("next", "edge", "1.0.0", "docker.io/coredns:1"), peer("older", "edge", "0.9.0", ""),
+		peer("has-them", "edge", "1.0.0", "docker.io/coredns:2"), peer("done", "edge", "2.0.0", ""), peer("other", "gpu", "1.0.0", ""), {},
+	}, "self", from)
+	if !slices.Equal(got, []string{"next", "older"}) {
+		t.Errorf("the hold waits for %q", got)
+	}
+}
+
+func TestTheHoldOutlastsAReboot(t *testing.T) {
+	m, n, images := series(t, uefi)
+	m.upgrade(n, images[1])
+	n = m.wantDefault(images[1])
+	if r, err := n.Record(); err != nil || r.HeldFrom.Version != "1.0.0" {
+		t.Errorf("the record is %+v (%v)", r, err)
+	}
+}
+
+func TestPhases(t *testing.T) {
+	m, n, images := series(t, uefi)
+	var phases []string
+	n.Show = func(phase string) { phases = append(phases, phase) }
+	m.prepare(n, images[1], Conditions{})
+	want := regexp.MustCompile(`^fetching edge 2.0.0;.*: 100% of \d+ KiB;writing edge 2.0.0 to the idle slot$`)
+	if got := strings.Join(phases, ";"); !want.MatchString(got) || Phase(n.RunDir) != phases[len(phases)-1] {
+		t.Errorf("the phases are %q, and then %q", got, Phase(n.RunDir))
+	}
+	must(t, os.WriteFile(n.RunDir+"/"+phaseName, []byte("0 fetching"), 0o644))
+	if got := Phase(n.RunDir); got != "" {
+		t.Errorf("an upgrade that has ended is %q", got)
 	}
 }
 

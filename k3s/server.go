@@ -1,0 +1,126 @@
+package k3s
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/netip"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kiln/k3s/internal/flags"
+)
+
+// Kubeconfig is where a server leaves the admin's kubeconfig, or a link to it.
+const Kubeconfig = ConfigDir + "/k3s.yaml"
+
+// DataDir returns k3s's data folder.
+func (c *Config) DataDir() string {
+	if dir := c.Value("data-dir"); path.IsAbs(dir) {
+		return dir
+	}
+	return "/var/lib/rancher/k3s"
+}
+
+// ServesAPI reports whether the node runs an API server.
+func (c *Config) ServesAPI() bool { return c.Role == Server && !c.Bool("disable-apiserver") }
+
+// SecludedFlags returns the flags with which a server's API serves none but the server itself. It
+// moves to a port that only kubeconfig names, while pods and agents are still told the usual one.
+func (c *Config) SecludedFlags(kubeconfig string) []string {
+	args := []string{
+		"--https-listen-port=9643", "--write-kubeconfig=" + kubeconfig,
+		"--advertise-port=" + cmp.Or(c.Value("advertise-port"), c.Value("https-listen-port")),
+	}
+	for _, name := range []string{"supervisor-port", "apiserver-port"} {
+		if c.Value(name) != "" {
+			args = append(args, "--"+name+"=0")
+		}
+	}
+	return args
+}
+
+// NodeArgsAnnotation is where k3s shows its settings on its Node object, with secrets masked.
+const NodeArgsAnnotation = "k3s.io/node-args"
+
+// alike are the flags that k3s calls critical: a server that differs in one cannot join. The list is
+// k3s's CriticalControlArgs, less the flags of components.
+var alike = []string{
+	"cluster-cidr", "cluster-dns", "cluster-domain", "disable-cloud-controller", "egress-selector-mode",
+	"embedded-registry", "flannel-backend", "flannel-external-ip", "flannel-ipv6-masq", "secrets-encryption",
+	"secrets-encryption-provider", "service-cidr", "supervisor-metrics",
+}
+
+// alikeComponents must be on, or off, on all servers.
+var alikeComponents = []string{"helm-controller", "network-policy", "servicelb"}
+
+// ImageChoice is what an image decides of the settings that servers share.
+type ImageChoice struct {
+	Components []string
+	Flannel    string
+}
+
+// SharedSettings returns the settings that must be alike on all servers, as a server will have them
+// once it has moved between two images. It is nil if nodeArgs is not a server's NodeArgsAnnotation.
+func SharedSettings(nodeArgs string, from, to ImageChoice) map[string]string {
+	var args []string
+	if json.Unmarshal([]byte(nodeArgs), &args) != nil || !slices.Contains(args, string(Server)) {
+		return nil
+	}
+	c := configOf(args)
+	shared := map[string]string{}
+	for _, name := range alike {
+		flag, _ := flags.Lookup(name)
+		shared[name] = strings.Join(canonical(flag, c.Values(name)), ",")
+	}
+	if shared["cluster-dns"] == "" {
+		shared["cluster-dns"] = defaultDNS(c.Values("service-cidr"))
+	}
+	// An image's backend is a default, but for none.
+	if to.Flannel == "none" || shared["flannel-backend"] == cmp.Or(from.Flannel, "vxlan") {
+		shared["flannel-backend"] = cmp.Or(to.Flannel, "vxlan")
+	}
+	for _, name := range alikeComponents {
+		byConfig := slices.Contains(from.Components, name) && slices.Contains(c.disabled(), name)
+		shared[name] = strconv.FormatBool(slices.Contains(to.Components, name) && !byConfig)
+	}
+	return shared
+}
+
+// configOf reads a command line in which each value is a word of its own.
+func configOf(args []string) *Config {
+	c := &Config{Settings: Settings{}}
+	for i, arg := range args {
+		name, isFlag := strings.CutPrefix(arg, "--")
+		flag, known := flags.Lookup(name)
+		if !isFlag || !known {
+			continue
+		}
+		value := "true"
+		if i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
+			value = args[i+1]
+		}
+		setting := c.Settings[flag.Name]
+		if flag.Type != flags.List {
+			setting.Values = nil
+		}
+		setting.Values = append(setting.Values, value)
+		c.Settings[flag.Name] = setting
+	}
+	return c
+}
+
+// defaultDNS returns the tenth address of each service range.
+func defaultDNS(ranges []string) string {
+	var addresses []string
+	for _, text := range ranges {
+		prefix, _ := netip.ParsePrefix(text) // k3s has accepted it
+		address := prefix.Masked().Addr()
+		for range 10 {
+			address = address.Next()
+		}
+		addresses = append(addresses, address.String())
+	}
+	return strings.Join(addresses, ",")
+}
