@@ -7,16 +7,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/moby/sys/atomicwriter"
 	"golang.org/x/sys/unix"
+
+	"kiln/overlay/internal/store"
 )
 
 // ledger records what images have put under the persisted paths of /etc: a digest for each path.
@@ -148,96 +148,24 @@ func copyFiles(state string, files []factoryFile, old, now ledger) error {
 		}
 		existing, err := os.Lstat(state + f.name)
 		_, ours := old[f.name]
-		switch {
-		case err != nil:
-			err = f.copyTo(state + f.name)
-		case f.info.IsDir() && !existing.IsDir() && (!ours || old[f.name] == now[f.name]):
+		switch unchanged := old[f.name] == now[f.name]; {
+		case err == nil && f.info.IsDir() && !existing.IsDir() && (!ours || unchanged):
 			replaced = append(replaced, f.name)
-		case old[f.name] == now[f.name]:
-		case f.info.IsDir() && existing.IsDir():
-			err = f.copyAttributes(state + f.name)
-		case f.info.IsDir() || existing.IsDir():
-			if err = os.Remove(state + f.name); err == nil {
-				err = f.copyTo(state + f.name)
+		case err != nil || !unchanged:
+			if err := store.Copy(f.source, state+f.name); err != nil {
+				faults, replaced = append(faults, fmt.Errorf("%s: %w", f.name, err)), append(replaced, f.name)
 			}
-		default:
-			err = f.copyTo(state + f.name)
-		}
-		if err != nil {
-			faults, replaced = append(faults, err), append(replaced, f.name)
 		}
 	}
 	return errors.Join(faults...)
 }
 
-// copyTo makes the file appear at target whole, with its owner and mode, or not at all.
-func (f factoryFile) copyTo(target string) error {
-	temp := filepath.Join(filepath.Dir(target), ".kiln-new")
-	_ = os.Remove(temp) // left by a power cut, if it is there
-	err := f.create(temp)
-	if err == nil {
-		err = f.copyAttributes(temp)
-	}
-	if err == nil {
-		err = os.Rename(temp, target)
-	}
-	if err != nil {
-		_ = os.Remove(temp)
-		return fmt.Errorf("%s: %w", f.name, err)
-	}
-	return nil
-}
-
-func (f factoryFile) create(target string) error {
-	if f.info.IsDir() {
-		return os.Mkdir(target, 0o700)
-	}
-	if !f.info.Mode().IsRegular() {
-		link, err := os.Readlink(f.source)
-		if err != nil {
-			return err
-		}
-		return os.Symlink(link, target)
-	}
-	out, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.writeContent(out), out.Sync(), out.Close())
-}
-
-func (f factoryFile) writeContent(w io.Writer) error {
-	in, err := os.Open(f.source)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	_, err = io.Copy(w, in)
-	return err
-}
-
-func (f factoryFile) owner() (uid, gid int) {
-	stat := f.info.Sys().(*syscall.Stat_t)
-	return int(stat.Uid), int(stat.Gid)
-}
-
-func (f factoryFile) copyAttributes(target string) error {
-	uid, gid := f.owner()
-	if err := os.Lchown(target, uid, gid); err != nil || f.info.Mode()&fs.ModeSymlink != 0 {
-		return err
-	}
-	return os.Chmod(target, f.info.Mode()) // second, because a change of owner clears setuid
-}
-
 func (f factoryFile) digest() (string, error) {
-	h := sha256.New()
-	uid, gid := f.owner()
-	link, _ := os.Readlink(f.source)
-	fmt.Fprintf(h, "%d %d %d %q\n", uint32(f.info.Mode()), uid, gid, link)
-	if f.info.Mode().IsRegular() {
-		if err := f.writeContent(h); err != nil {
-			return "", err
-		}
+	e, err := store.Read(f.source)
+	if err != nil {
+		return "", err
 	}
+	h := sha256.New()
+	fmt.Fprintf(h, "%d %d %d %q\n%s", uint32(e.Mode), e.UID, e.GID, e.Link, e.Content)
 	return fmt.Sprintf("%x", h.Sum(nil)), nil
 }

@@ -21,6 +21,9 @@ type record struct {
 	Data   any `json:"data"`
 }
 
+// ErrNewer marks a record that a later release wrote.
+var ErrNewer = errors.New("boot a newer image")
+
 // Load fills v from a record. A missing file leaves v as it is.
 func Load(path string, v any) error {
 	text, err := os.ReadFile(path)
@@ -31,20 +34,21 @@ func Load(path string, v any) error {
 	}
 	var data json.RawMessage
 	r := record{Data: &data}
-	if err := json.Unmarshal(text, &r); err != nil || r.Format < 1 {
-		return fmt.Errorf("%s is damaged; remove it and reboot", path)
-	}
+	err = json.Unmarshal(text, &r)
 	if r.Format > Format {
-		return fmt.Errorf("%s has format %d and this image reads formats up to %d; boot a newer image", path, r.Format, Format)
+		return fmt.Errorf("%s has format %d and this image reads formats up to %d; %w", path, r.Format, Format, ErrNewer)
 	}
-	if err := json.Unmarshal(data, v); err != nil {
+	if err != nil || r.Format < 1 || json.Unmarshal(data, v) != nil {
 		return fmt.Errorf("%s is damaged; remove it and reboot", path)
 	}
 	return nil
 }
 
-// Save writes v as a record that only root can read.
+// Save writes v as a record that only root can read. It refuses to replace one of a newer format.
 func Save(path string, v any) error {
+	if err := Load(path, new(json.RawMessage)); errors.Is(err, ErrNewer) {
+		return err
+	}
 	text, err := json.Marshal(record{Format, v})
 	if err != nil {
 		return err
@@ -73,6 +77,10 @@ func Write(path string, content []byte, mode fs.FileMode) error {
 	if err := atomicwriter.WriteFile(path, content, mode); err != nil {
 		return err
 	}
+	return syncParent(path)
+}
+
+func syncParent(path string) error {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err

@@ -25,3 +25,21 @@ func TestLoadRefusesWhatItCannotTrust(t *testing.T) {
 		}
 	}
 }
+
+func TestSaveLeavesANewerRecord(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "record.json")
+	for text, stays := range map[string]bool{
+		`{"format":2,"data":7}`:    true,
+		`{"format":9,"other":[1]}`: true,
+		`{"format":1,"data":7}`:    false,
+		`{"format":1,"da`:          false,
+	} {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		err := Save(path, 8)
+		if now, _ := os.ReadFile(path); (string(now) == text) != stays || (err != nil) != stays {
+			t.Errorf("%s became %s, with the error %v", text, now, err)
+		}
+	}
+}
