@@ -1,19 +1,26 @@
 package cloudconfig
 
 import (
+	"maps"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
 	"golang.org/x/crypto/ssh"
 
+	"kiln/overlay/internal/plan"
 	"kiln/overlay/internal/value"
 )
 
 var (
 	keyService = regexp.MustCompile(`^(?i:(github|gh|gitlab|gl|launchpad|lp)):\s*([\w.+-]+)$`)
 	cryptHash  = regexp.MustCompile(`^\$[0-9a-z]{1,6}\$[./A-Za-z0-9$=,+-]{20,}$`)
+	// fingerprint is as ssh-keygen -l prints it.
+	fingerprint = regexp.MustCompile(`\bSHA256:[A-Za-z0-9+/]{43}`)
+	// noAccount is what templates print for a variable with no value.
+	noAccount = regexp.MustCompile(`^(?i)(\w+:\s*)?(none|null|nil|undefined|true|false)$`)
 )
 
 // keyURL returns where a service keeps a user's keys, or "" if text names no service.
@@ -31,7 +38,42 @@ func keyURL(text string) string {
 	return "https://launchpad.net/~" + m[2] + "/+sshkeys"
 }
 
-func (u *account) readKeys(v value.Value) {
+func (u *account) readKeys(v value.Value) { eachKey(v, u.addKey) }
+
+// readRevokedKeys takes what readKeys does, and fingerprints.
+func (t *translator) readRevokedKeys(v value.Value) {
+	eachKey(v, func(item value.Value, line string) {
+		var named account
+		if id := fingerprint.FindString(line); id != "" && plan.KeyID(line) == line {
+			named.Keys = []string{id}
+		} else {
+			named.addKey(item, line)
+		}
+		for _, key := range slices.Concat(named.Keys, named.KeyURLs) {
+			*entry(&t.users.revoked, plan.KeyID(key)) = item.At
+		}
+	})
+}
+
+// finishKeys takes the revoked keys from everyone, and says so where one is listed again.
+func (t *translator) finishKeys() {
+	if len(t.users.revoked) == 0 {
+		return
+	}
+	t.plan.RevokedKeys = slices.Sorted(maps.Keys(t.users.revoked))
+	order, listed := t.order(), t.users.shared.listed
+	for i := range t.plan.Users {
+		t.plan.Users[i].Revoke(t.plan.RevokedKeys)
+		listed = append(listed, t.users.byName[t.plan.Users[i].Name].listed...)
+	}
+	for _, key := range listed {
+		if at := t.users.revoked[plan.KeyID(key.Text())]; at != nil && order[key.At.File] >= order[at.File] {
+			key.Warnf("is ignored, as it is revoked at %s; remove one of the two", at)
+		}
+	}
+}
+
+func eachKey(v value.Value, add func(item value.Value, line string)) {
 	for _, item := range v.Items() {
 		if item.IsMap() && len(item.Node.Content) == 2 {
 			// A space after the colon of "github: name", or in a key's comment, made a map of it.
@@ -44,7 +86,7 @@ func (u *account) readKeys(v value.Value) {
 			continue
 		}
 		for _, line := range item.WithText(text).Lines() {
-			u.addKey(item, line.Word())
+			add(item, line.Word())
 		}
 	}
 }
@@ -53,16 +95,18 @@ func (u *account) addKey(v value.Value, line string) {
 	address, err := url.Parse(line)
 	switch {
 	case line == "" || line[0] == '#':
+	case noAccount.MatchString(line):
+		v.Warnf("is ignored, as it looks like a template's empty variable, and would let in a stranger of that name; remove it")
 	case keyURL(line) != "":
-		u.KeyURLs = append(u.KeyURLs, keyURL(line))
+		u.addKey(v, keyURL(line))
 	case err == nil && address.Host != "" && (address.Scheme == "https" || address.Scheme == "http"):
-		u.KeyURLs = append(u.KeyURLs, line)
+		u.KeyURLs, u.listed = append(u.KeyURLs, line), append(u.listed, v.WithText(line))
 	default:
 		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line)); err != nil || strings.ContainsRune(line, 0) {
 			v.Warnf("is not a whole public key, github:NAME, gitlab:NAME or a URL, and is ignored; paste the .pub file's one line")
 			return
 		}
-		u.Keys = append(u.Keys, line)
+		u.Keys, u.listed = append(u.Keys, line), append(u.listed, v.WithText(line))
 	}
 }
 

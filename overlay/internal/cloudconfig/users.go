@@ -2,7 +2,9 @@ package cloudconfig
 
 import (
 	"cmp"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"kiln/internal/diag"
@@ -32,12 +34,16 @@ type accounts struct {
 	// groups are those named without members.
 	groups        []value.Value
 	passwordLogin value.Value
+	// revoked holds where each key is revoked, by plan.KeyID.
+	revoked map[string]*diag.Pos
 }
 
 type account struct {
 	plan.User
 	sudoGiven  bool
 	passwordAt diag.Pos
+	// listed holds each key and key URL, with its place.
+	listed []value.Value
 }
 
 type reference struct {
@@ -124,7 +130,7 @@ func (t *translator) readUser(v value.Value, name string) *account {
 		v.Warnf("is root, but %s", rootIsLocked)
 	}
 	u := t.users.get(name)
-	if v.IsMap() {
+	if u.At = v.At; v.IsMap() {
 		v.Read(u.keys(v))
 	}
 	return u
@@ -217,6 +223,40 @@ func (t *translator) readPasswordLogin(v value.Value) {
 	}
 }
 
+// checkIDs drops the uids that no node could give. Only a node knows which ids it has used.
+func (t *translator) checkIDs() {
+	holders := map[int]string{}
+	for i := range t.plan.Users {
+		switch u := &t.plan.Users[i]; {
+		case u.UID == 0:
+		case u.Name == "root":
+			t.report.Warnf(u.At, "the uid of root is ignored, as it is always 0; remove it")
+			u.UID = 0
+		case holders[u.UID] != "":
+			t.report.Warnf(u.At, "user %s gets another id, as %s has uid %d; give each its own", u.Name, holders[u.UID], u.UID)
+			u.UID = 0
+		default:
+			holders[u.UID] = u.Name
+		}
+	}
+}
+
+// shellPackages names the Debian package of each shell that the base system lacks.
+var shellPackages = map[string]string{
+	"zsh": "zsh", "fish": "fish", "tcsh": "tcsh", "csh": "csh", "ksh": "ksh93u+m", "mksh": "mksh", "git-shell": "git",
+}
+
+// checkShells reports the shells that the image is known to lack. The node reports any other.
+func (t *translator) checkShells() {
+	for _, u := range t.plan.Users {
+		if name := shellPackages[path.Base(u.Shell)]; name != "" && slices.Contains([]string{"/bin", "/usr/bin"}, path.Dir(u.Shell)) {
+			t.needPackage(name, u.At, "the shell of user "+u.Name)
+		} else if u.Shell == "/bin/ash" {
+			t.report.Warnf(u.At, "user %s gets /bin/bash, as /bin/ash is Alpine's; remove shell, or write /bin/sh", u.Name)
+		}
+	}
+}
+
 func (t *translator) finishUsers() {
 	a := &t.users
 	login, main := a.get(loginUser), a.get(cmp.Or(a.defaultName, loginUser))
@@ -243,6 +283,9 @@ func (t *translator) finishUsers() {
 		}
 		t.plan.Users = append(t.plan.Users, u)
 	}
+	t.checkIDs()
+	t.checkShells()
+	t.finishKeys()
 	for _, group := range a.groups {
 		if !used[group.Word()] {
 			group.Warnf("names a group with no member, which is not made; list it under a user's groups")
