@@ -17,6 +17,8 @@ const (
 	newRoot = "/sysroot"
 	// etcChanges takes what is written to /etc until the next boot.
 	etcChanges = "/run/kiln-etc"
+	// localChanges takes what is written to /usr/local.
+	localChanges = "/var/lib/usr-local"
 )
 
 // kernelFileSystems are mounted first, with systemd's own options, and move to the real root.
@@ -86,9 +88,20 @@ func enterRoot(device string, root verity.Volume) error {
 }
 
 func overlayEtc() error {
-	upper, work := etcChanges+"/upper", etcChanges+"/work"
-	if err := errors.Join(os.Mkdir(etcChanges, 0o700), os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755)); err != nil {
+	if err := os.Mkdir(etcChanges, 0o700); err != nil {
 		return err
 	}
-	return mount("overlay", "/etc", "overlay", 0, "lowerdir=/etc,upperdir="+upper+",workdir="+work)
+	return overlay("/etc", etcChanges)
+}
+
+// overlayLocal lets the image's files show through, so that they follow upgrades.
+func overlayLocal() error { return overlay("/usr/local", localChanges) }
+
+// overlay makes a folder of the image writable, with what is written going below changes.
+func overlay(dir, changes string) error {
+	upper, work := changes+"/upper", changes+"/work"
+	if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755)); err != nil {
+		return err
+	}
+	return mount("overlay", dir, "overlay", 0, "lowerdir="+dir+",upperdir="+upper+",workdir="+work)
 }

@@ -3,12 +3,14 @@
 package early
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path"
 	"slices"
 	"strconv"
@@ -82,6 +84,23 @@ func attachState(persist []string) error {
 		} else if err != nil {
 			say("warning: %v", err)
 		}
+	}
+	// Both come before systemd, which reads its units and fstab as it starts.
+	if err := errors.Join(overlayLocal(), restoreEtc()); err != nil {
+		say("warning: %v", err)
+	}
+	return nil
+}
+
+// restoreEtc has kiln-node put back what the node keeps under /etc, if it keeps anything.
+func restoreEtc() error {
+	if _, err := os.Stat(layout.KeptFile); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	cmd := exec.Command(layout.NodeProgram, "kept", "restore")
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin"}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("cannot restore all that is kept under /etc: %w\n%s", err, bytes.TrimSpace(out))
 	}
 	return nil
 }

@@ -3,16 +3,15 @@
 package host
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"kiln/internal/diag"
@@ -32,12 +31,14 @@ const (
 
 // written is what the config did to one path.
 type written struct {
-	// Request identifies what the config asked for, and Sum the content that came of it.
+	// Request identifies what the config asked for, and Sum the content that came of it. An append has no Sum.
 	Request string `json:"request,omitempty"`
 	Sum     string `json:"sum,omitempty"`
 	// Appended is the text added to a file that is otherwise not the config's.
 	Appended []byte `json:"appended,omitempty"`
-	// Before is what had the path, and gets it back. It is nil if nothing did.
+	// Had is the owner and mode of such a file, if the config asked for others.
+	Had *store.Entry `json:"had,omitempty"`
+	// Before is what had the path, if that was small. The first release gives back only this.
 	Before *original `json:"before,omitempty"`
 }
 
@@ -47,16 +48,19 @@ type original struct {
 	Link    string      `json:"link,omitempty"`
 }
 
-// maxOriginal keeps the ledgers small. A larger file that the config replaces is not kept.
-const maxOriginal = 1 << 20
-
 func sum(content []byte) string { return fmt.Sprintf("%x", sha256.Sum256(content)) }
+
+func request(file plan.File) string {
+	return sum(fmt.Appendf(nil, "%v %t %q %t %s", file.Mode, file.DefaultMode, file.Owner, file.Append, file.Content))
+}
 
 // lasts reports whether a file at path outlives a boot.
 func (h *Host) lasts(path string) bool {
-	below := func(dir string) bool { return within(path, dir) }
-	return slices.ContainsFunc(h.Persist, below) || !slices.ContainsFunc([]string{"/etc", "/run", "/tmp"}, below)
+	return withinAny(path, h.Persist...) || !withinAny(path, "/etc", "/run", "/tmp")
 }
+
+// inMemory reports whether path is in the part of /etc that each boot makes anew.
+func (h *Host) inMemory(path string) bool { return within(path, "/etc") && !h.lasts(path) }
 
 // Wrote reports whether content is what the config last wrote to path, on state.
 func (h *Host) Wrote(path string, content []byte) bool {
@@ -64,56 +68,143 @@ func (h *Host) Wrote(path string, content []byte) bool {
 	return store.Load(h.path(lastingLedger), &lasting) == nil && lasting[path].Sum == sum(content)
 }
 
+// ledgers is both ledgers while files are applied.
+type ledgers struct {
+	// lasting is nil if the files on state are to be left alone.
+	lasting, boot ledger
+}
+
+func (l ledgers) get(path string) (written, bool) {
+	if entry, ok := l.boot[path]; ok {
+		return entry, true
+	}
+	entry, ok := l.lasting[path]
+	return entry, ok
+}
+
+func (l ledgers) remove(path string) {
+	delete(l.lasting, path)
+	delete(l.boot, path)
+}
+
+func (h *Host) enter(l ledgers, path string, entry written) {
+	l.boot[path] = entry
+	if entry.Request = ""; h.lasts(path) {
+		l.lasting[path] = entry
+	}
+}
+
+func (h *Host) saveLedgers(l ledgers) error {
+	err := store.Save(h.path(bootLedger), l.boot)
+	if l.lasting == nil {
+		return err
+	}
+	return errors.Join(err, store.Save(h.path(lastingLedger), l.lasting))
+}
+
 // applyFiles writes each file once a boot and whenever its source changes, and undoes those that the
-// source has dropped. Files below a mount wait for it. It returns the paths that it touched.
-func (h *Host) applyFiles(files []plan.File, mounts []plan.Mount) (changed []string, faults diag.List) {
-	lasting, boot := ledger{}, ledger{}
-	if err := errors.Join(store.Load(h.path(lastingLedger), &lasting), store.Load(h.path(bootLedger), &boot)); err != nil {
-		faults.Add(diag.Pos{}, err)
-	}
-	known := maps.Clone(lasting)
-	maps.Copy(known, boot)
-	waits := func(path string) bool {
-		return slices.ContainsFunc(mounts, func(m plan.Mount) bool { return within(path, m.Path) && !h.System.Mounted(m.Path) })
-	}
-	for _, file := range joinAppends(files) {
-		old, ours := known[file.Path]
-		delete(known, file.Path)
-		request := sum(fmt.Appendf(nil, "%v %q %t %s", file.Mode, file.Owner, file.Append, file.Content))
-		if waits(file.Path) || boot[file.Path].Request == request {
-			continue
-		}
-		if !ours {
-			old.Before = h.original(file.Path)
-		}
-		entry, err := h.writeFile(file, old)
+// source has dropped. Files below a mount wait for it. If early, it touches only those in memory. It
+// returns the paths that it touched.
+func (h *Host) applyFiles(files []plan.File, mounts []plan.Mount, early bool) (changed []string, faults diag.List) {
+	note := func(err error) {
 		if err != nil {
-			faults.Errorf(file.At, "cannot write %s: %s", file.Path, writeFault(err))
-			continue
-		}
-		if h.lasts(file.Path) {
-			lasting[file.Path] = entry
-		}
-		entry.Request = request
-		boot[file.Path] = entry
-		changed = append(changed, file.Path)
-	}
-	for _, path := range slices.Sorted(maps.Keys(known)) {
-		if waits(path) {
-			continue
-		}
-		if err := h.undoFile(path, known[path]); err != nil {
-			faults.Errorf(diag.Pos{}, "cannot remove %s, which the config has dropped: %v", path, err)
-			continue
-		}
-		delete(lasting, path)
-		delete(boot, path)
-		changed = append(changed, path)
-	}
-	if len(changed) > 0 {
-		if err := errors.Join(store.Save(h.path(lastingLedger), lasting), store.Save(h.path(bootLedger), boot)); err != nil {
 			faults.Add(diag.Pos{}, err)
 		}
+	}
+	l := ledgers{ledger{}, ledger{}}
+	note(store.Load(h.path(bootLedger), &l.boot))
+	if err := store.Load(h.path(lastingLedger), &l.lasting); err != nil {
+		l.lasting = nil
+		faults.Errorf(diag.Pos{}, "the config's files on the state partition are left as they are: %v", err)
+	} else if early {
+		l.lasting = nil
+	}
+	waits := func(path string) bool {
+		return l.lasting == nil && h.lasts(path) ||
+			slices.ContainsFunc(mounts, func(m plan.Mount) bool { return within(path, m.Path) && !h.System.Mounted(m.Path) })
+	}
+	files = slices.DeleteFunc(joinAppends(h.followLinks(files, early)), func(f plan.File) bool { return waits(f.Path) })
+	appends := map[string]bool{}
+	for _, file := range files {
+		appends[file.Path] = file.Append
+	}
+
+	known := slices.AppendSeq(slices.Collect(maps.Keys(l.lasting)), maps.Keys(l.boot))
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(known))) {
+		entry, _ := l.get(path)
+		if isAppend, wanted := appends[path]; waits(path) || wanted && isAppend == (entry.Sum == "") {
+			continue
+		}
+		if err := h.own(func() error { return h.undoFile(path, entry) }, path); err != nil {
+			faults.Errorf(diag.Pos{}, "cannot remove %s, which the config has dropped: %v", path, err)
+			files = slices.DeleteFunc(files, func(f plan.File) bool { return f.Path == path })
+			continue
+		}
+		l.remove(path)
+		changed = append(changed, path)
+	}
+	due := slices.DeleteFunc(slices.Clone(files), func(f plan.File) bool { return l.boot[f.Path].Request == request(f) })
+	if len(due)+len(changed) > 0 {
+		written, writeFaults := h.writeFiles(due, l)
+		changed, faults = append(changed, written...), append(faults, writeFaults...)
+		note(h.saveLedgers(l))
+	}
+	h.files = files
+	return slices.Compact(slices.Sorted(slices.Values(changed))), faults
+}
+
+// writeFiles enters new paths in the ledgers before it writes. After a power cut, the config's own
+// file would otherwise be taken for the one to give back.
+func (h *Host) writeFiles(files []plan.File, l ledgers) (changed []string, faults diag.List) {
+	fail := func(file plan.File, err error) {
+		faults.Errorf(file.At, "cannot write %s: %s", file.Path, writeFault(err))
+	}
+	isNew := map[string]bool{}
+	var ready []plan.File
+	for _, file := range files {
+		if _, ours := l.get(file.Path); !ours {
+			entry, err := h.setAside(file)
+			if err != nil {
+				fail(file, err)
+				continue
+			}
+			h.enter(l, file.Path, entry)
+			isNew[file.Path] = true
+		}
+		ready = append(ready, file)
+	}
+	unsaved, changes := h.saveLedgers(l), h.keptChanges
+	if h.watched == nil { // no change can be added meanwhile
+		changes = sync.OnceValue(changes)
+	}
+	for _, file := range ready {
+		entry, _ := l.get(file.Path)
+		if isNew[file.Path] {
+			entry.Appended = nil
+		}
+		err, allFit := unsaved, true
+		if !isNew[file.Path] || !h.lasts(file.Path) || unsaved == nil {
+			err = h.own(func() (err error) {
+				if file.Append {
+					return h.appendTo(file, &entry)
+				}
+				allFit, err = h.replace(file, &entry, changes()[file.Path])
+				return err
+			}, file.Path)
+		}
+		if err != nil {
+			if fail(file, err); isNew[file.Path] {
+				l.remove(file.Path)
+				_ = os.Remove(h.aside(file.Path)) // there may be no copy
+			}
+			continue
+		}
+		if !allFit {
+			faults.Warnf(file.At, "%s now differs where a command had changed it, so that change is left out", file.Path)
+		}
+		entry.Request = request(file)
+		h.enter(l, file.Path, entry)
+		changed = append(changed, file.Path)
 	}
 	return changed, faults
 }
@@ -141,107 +232,4 @@ func writeFault(err error) string {
 		return "that folder is read-only; use /etc, /usr/local, " + strings.Join(layout.StateDirs, ", ") + ", or files: in kiln.yaml"
 	}
 	return err.Error()
-}
-
-func (h *Host) original(path string) *original {
-	info, err := os.Lstat(h.path(path))
-	if err != nil || info.Size() > maxOriginal {
-		return nil
-	}
-	if target, err := os.Readlink(h.path(path)); err == nil {
-		return &original{Link: target}
-	}
-	if !info.Mode().IsRegular() {
-		return nil
-	}
-	content, err := os.ReadFile(h.path(path))
-	if err != nil {
-		return nil
-	}
-	return &original{Content: content, Mode: info.Mode()}
-}
-
-func (h *Host) writeFile(file plan.File, old written) (written, error) {
-	entry, content, path := written{Before: old.Before}, file.Content, h.path(file.Path)
-	uid, gid, err := h.owner(file.Owner)
-	if err != nil {
-		return entry, err
-	}
-	if file.Append {
-		rest, err := os.ReadFile(path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return entry, err
-		}
-		if old.Sum == sum(rest) {
-			rest = nil
-		}
-		content = rest
-		if !bytes.Equal(old.Appended, file.Content) || !bytes.Contains(rest, file.Content) {
-			content = slices.Concat(cutLast(rest, old.Appended), file.Content)
-		}
-		entry.Appended = file.Content
-	} else {
-		entry.Sum = sum(content)
-	}
-	if err := h.makeParents(file.Path, uid, gid); err != nil {
-		return entry, err
-	}
-	if err := store.Write(path, content, file.Mode); err != nil {
-		return entry, err
-	}
-	if err := os.Chown(path, uid, gid); err != nil {
-		return entry, err
-	}
-	// A change of owner clears the setuid bit.
-	return entry, os.Chmod(path, file.Mode)
-}
-
-// makeParents gives new folders in a home to the file's owner, who could not use ~/.kube otherwise.
-func (h *Host) makeParents(path string, uid, gid int) error {
-	dir := filepath.Dir(path)
-	if _, err := os.Stat(h.path(dir)); err == nil || !within(dir, "/home") {
-		return nil
-	}
-	if err := h.makeParents(dir, uid, gid); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(h.path(dir), 0o755); err != nil {
-		return err
-	}
-	return os.Chown(h.path(dir), uid, gid)
-}
-
-func cutLast(content, part []byte) []byte {
-	i := bytes.LastIndex(content, part)
-	if i < 0 {
-		return content
-	}
-	return slices.Concat(content[:i], content[i+len(part):])
-}
-
-// undoFile takes back what the config wrote. A file that somebody has edited since is theirs, and stays.
-func (h *Host) undoFile(name string, entry written) error {
-	path := h.path(name)
-	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if entry.Sum == "" {
-		if rest := cutLast(content, entry.Appended); len(rest) > 0 || entry.Before != nil {
-			// In place, which keeps the owner and mode.
-			return os.WriteFile(path, rest, 0o600)
-		}
-	} else if entry.Sum != sum(content) {
-		return nil
-	}
-	switch {
-	case entry.Before == nil:
-		return os.Remove(path)
-	case entry.Before.Link != "":
-		return replaceWithLink(path, entry.Before.Link)
-	default:
-		return store.Write(path, entry.Before.Content, entry.Before.Mode)
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,6 +22,7 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/overlay/internal/plan"
+	"kiln/overlay/internal/store"
 )
 
 // System is what a Host does other than read and write files.
@@ -41,12 +43,26 @@ type Host struct {
 	// KeysTried, if set, is called from another goroutine after each try of a key URL.
 	KeysTried func()
 
-	users       map[string]plan.User
 	started     map[string]bool
 	environment atomic.Pointer[map[string]string]
+
+	// lock guards the next fields and the kept record, as commands run beside Apply.
+	lock sync.Mutex
+	// users and files are those that were last applied.
+	users []plan.User
+	files []plan.File
+	// restored is nil until the first Apply.
+	restored *restored
+	// watched is how the files stood when a command was last credited with its changes. It is nil while
+	// there are no watchers: no once-only command runs.
+	watched  map[string]*store.Entry
+	watchers int
+
 	// keysLock guards the key files, which fetches write in the background.
 	keysLock    sync.Mutex
 	keyUsers    []plan.User
+	revokedKeys []string
+	freshKeys   map[string][]string
 	keyFaults   map[string]error
 	stopFetches context.CancelFunc
 }
@@ -64,35 +80,40 @@ func (h *Host) Apply(ctx context.Context, p *plan.Plan) diag.List {
 		}
 	}
 	h.environment.Store(&p.Environment)
-	faults = append(faults, h.applyUsers(ctx, p.Users)...)
-	note(h.applyKeys(ctx, p.Users))
-	note(h.setTimezone(p.Timezone))
-	changed, fileFaults := h.applyFiles(p.Files, p.Mounts)
+	h.lock.Lock()
+	if h.restored == nil {
+		note(h.takeOver(ctx, p.Users))
+	}
+	faults = slices.Concat(faults, h.restored.Faults, h.applyUsers(ctx, p.Users))
+	note(h.applyKeys(ctx, p.Users, p.RevokedKeys))
+	note(h.own(func() error { return h.setTimezone(p.Timezone) }, timezoneLink))
+	changed, fileFaults := h.applyFiles(p.Files, p.Mounts, false)
 	faults = append(faults, fileFaults...)
+	note(h.closeConfigDirs(p.K3s.Config))
+	note(h.updateKept(h.followConfig))
+	h.lock.Unlock()
+
+	// once runs a program unless it has succeeded, and every plan since has asked for it.
+	started := map[string]bool{}
+	once := func(argv ...string) (err error) {
+		key := strings.Join(argv, " ")
+		if !h.started[key] {
+			err = h.System.Run(ctx, "", argv...)
+		}
+		started[key] = err == nil
+		return err
+	}
 	for _, module := range p.Modules {
-		note(h.once(ctx, "modprobe", "--", module))
+		note(once("modprobe", "--", module))
 	}
 	for _, argv := range h.reactions(changed) {
 		note(h.System.Run(ctx, "", argv...))
 	}
 	for _, unit := range p.Units {
-		note(h.once(ctx, "systemctl", "start", "--no-block", "--", unit))
+		note(once("systemctl", "start", "--no-block", "--", unit))
 	}
+	h.started = started
 	return faults
-}
-
-// once runs a program unless it has already succeeded.
-func (h *Host) once(ctx context.Context, argv ...string) error {
-	key := strings.Join(argv, " ")
-	if h.started[key] {
-		return nil
-	}
-	if h.started == nil {
-		h.started = map[string]bool{}
-	}
-	err := h.System.Run(ctx, "", argv...)
-	h.started[key] = err == nil
-	return err
 }
 
 // reactions returns the commands that make changed files take effect. No job is waited for, as at
@@ -131,29 +152,32 @@ func (h *Host) reactions(changed []string) [][]string {
 	return commands
 }
 
+const timezoneLink = "/etc/localtime"
+
 func (h *Host) setTimezone(zone string) error {
 	if zone == "" {
+		if len(h.keptChanges()[timezoneLink]) > 0 {
+			return nil
+		}
 		zone = "UTC"
 	}
-	link, target := h.path("/etc/localtime"), filepath.Join("/usr/share/zoneinfo", zone)
+	target := filepath.Join("/usr/share/zoneinfo", zone)
 	if _, err := os.Stat(h.path(target)); err != nil && zone != "UTC" {
 		return fmt.Errorf("the image has no time zone %q; use a name such as Europe/Paris", zone)
 	}
-	if old, _ := os.Readlink(link); old == target {
-		return nil
-	}
-	return replaceWithLink(link, target)
+	return link(target).Put(h.path(timezoneLink))
 }
 
-func replaceWithLink(link, target string) error {
-	if err := os.RemoveAll(link); err != nil {
-		return err
-	}
-	return os.Symlink(target, link)
+func link(target string) *store.Entry {
+	return &store.Entry{Mode: fs.ModeSymlink | fs.ModePerm, UID: os.Geteuid(), GID: os.Getegid(), Link: target}
 }
 
 // within reports whether path is dir or lies below it.
-func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
+func within(path, dir string) bool { return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/") }
+
+func withinAny(path string, dirs ...string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return within(path, dir) })
+}
 
 // Linux is the System of a real node.
 type Linux struct{}

@@ -13,6 +13,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
@@ -24,9 +26,12 @@ import (
 const (
 	hostKeyDir = layout.StateDir + "/ssh"
 	nameFile   = layout.StateDir + "/hostname"
+	hostsFile  = "/etc/hosts"
 	// hostsMark ends the line of /etc/hosts that holds the node's own name.
 	hostsMark = "# kiln"
 )
+
+var ownHostsLine = regexp.MustCompile(`(?m)^.*` + hostsMark + `$\n?`)
 
 // MakeIdentity makes what must differ between two nodes from one image, where it is missing.
 func (h *Host) MakeIdentity() error {
@@ -91,21 +96,27 @@ func (h *Host) RememberedName() string {
 
 // SetName names the host, now and for later boots. The name is static, so DHCP cannot replace it.
 func (h *Host) SetName(name, fqdn string) error {
-	hosts, err := os.ReadFile(h.path("/etc/hosts"))
-	if err != nil {
-		hosts = []byte("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n")
-	}
-	var lines []string
-	for line := range strings.Lines(string(hosts)) {
-		if line = strings.TrimSuffix(line, "\n"); !strings.HasSuffix(line, hostsMark) {
-			lines = append(lines, line)
-		}
-	}
-	lines = append(lines, "127.0.1.1 "+strings.TrimSpace(fqdn+" "+name)+" "+hostsMark+"\n")
+	h.lock.Lock()
+	defer h.lock.Unlock()
 	return errors.Join(
 		h.System.SetHostname(name),
 		store.Write(h.path(nameFile), []byte(name+"\n"), 0o644),
 		store.Write(h.path("/etc/hostname"), []byte(name+"\n"), 0o644),
-		store.Write(h.path("/etc/hosts"), []byte(strings.Join(lines, "\n")), 0o644),
+		h.setHostsLine("127.0.1.1 "+strings.TrimSpace(fqdn+" "+name)+" "+hostsMark+"\n"),
 	)
+}
+
+// setHostsLine writes only if it must, as a command may be adding a line of its own.
+func (h *Host) setHostsLine(line string) error {
+	hosts, err := os.ReadFile(h.path(hostsFile))
+	if err != nil {
+		hosts = []byte("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n")
+	}
+	if slices.Contains(slices.Collect(strings.Lines(string(hosts))), line) {
+		return nil
+	}
+	if hosts = ownHostsLine.ReplaceAll(hosts, nil); len(hosts) > 0 && !bytes.HasSuffix(hosts, []byte("\n")) {
+		line = "\n" + line
+	}
+	return h.own(func() error { return store.Write(h.path(hostsFile), append(hosts, line...), 0o644) }, hostsFile)
 }

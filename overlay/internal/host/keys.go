@@ -43,42 +43,45 @@ func keyURLs(users []plan.User) []string {
 }
 
 // applyKeys writes the keys that are known now, and fetches the others in the background until ctx ends.
-func (h *Host) applyKeys(ctx context.Context, users []plan.User) error {
+func (h *Host) applyKeys(ctx context.Context, users []plan.User, revoked []string) error {
 	h.keysLock.Lock()
 	defer h.keysLock.Unlock()
+	users = slices.Clone(users)
+	for i := range users {
+		users[i].Revoke(revoked)
+	}
 	if urls := keyURLs(users); !slices.Equal(urls, keyURLs(h.keyUsers)) {
 		if h.stopFetches != nil {
 			h.stopFetches()
 		}
-		h.keyFaults = map[string]error{}
+		h.keyFaults, h.freshKeys = map[string]error{}, map[string][]string{}
 		ctx, h.stopFetches = context.WithCancel(ctx)
 		for _, address := range urls {
 			go h.fetchKeys(ctx, address)
 		}
 	}
-	h.keyUsers = users
-	return h.writeKeys(nil)
+	h.keyUsers, h.revokedKeys = users, revoked
+	return h.writeKeys()
 }
 
 // writeKeys writes every user's file, and remembers fresh answers. The caller holds keysLock.
-func (h *Host) writeKeys(fresh map[string][]string) error {
+func (h *Host) writeKeys() error {
 	fetched := map[string][]string{}
-	loadErr := store.Load(h.path(fetchedKeysFile), &fetched)
-	maps.Copy(fetched, fresh)
+	err := store.Load(h.path(fetchedKeysFile), &fetched)
+	maps.Copy(fetched, h.freshKeys)
 	files := map[string]string{}
 	for _, user := range h.keyUsers {
-		keys := slices.Clone(user.Keys)
 		for _, address := range user.KeyURLs {
-			keys = append(keys, fetched[address]...)
+			user.Keys = slices.Concat(user.Keys, fetched[address])
 		}
-		if len(keys) > 0 {
-			files[user.Name] = strings.Join(keys, "\n") + "\n"
+		if user.Revoke(h.revokedKeys); len(user.Keys) > 0 {
+			files[user.Name] = strings.Join(user.Keys, "\n") + "\n"
 		}
 	}
-	if err := store.Mirror(h.path(keysDir), "*", files, 0o644); err != nil || fresh == nil {
-		return errors.Join(loadErr, err)
+	if len(h.freshKeys) > 0 {
+		err = store.Save(h.path(fetchedKeysFile), fetched)
 	}
-	return store.Save(h.path(fetchedKeysFile), fetched)
+	return errors.Join(err, store.Mirror(h.path(keysDir), "*", files, 0o644))
 }
 
 func (h *Host) fetchKeys(ctx context.Context, address string) {
@@ -98,7 +101,11 @@ func (h *Host) fetchKeys(ctx context.Context, address string) {
 		}
 		if err == nil {
 			log.Printf("fetched %d SSH keys from %s", len(keys), publicURL(address))
-			err = h.writeKeys(map[string][]string{address: keys})
+			h.freshKeys[address] = keys
+			// Fetching again cannot mend a record of a newer format, which Apply reports.
+			if err = h.writeKeys(); errors.Is(err, store.ErrNewer) {
+				err = nil
+			}
 		}
 		// The first tries of a boot come before the network, which is no fault.
 		if _, lookup := errors.AsType[*net.DNSError](err); time.Since(began) > leaseGrace || !lookup && !errors.Is(err, syscall.ENETUNREACH) {
