@@ -20,7 +20,7 @@ var unitDirs = []string{adminUnits, "/usr/local/lib/systemd/system", vendorUnits
 
 // baseUnits are enabled in every image, without the units that they name in Also.
 var baseUnits = []string{
-	"fstrim.timer", "getty@tty1.service", "remote-fs.target", "usr-local.mount",
+	"fstrim.timer", "getty@tty1.service", "remote-fs.target",
 	"systemd-networkd.service", "systemd-resolved.service",
 }
 
