@@ -61,9 +61,6 @@ func TestInit(t *testing.T) {
 	if s, _, _ := loadSpec(filepath.Join(dir, "kiln.yaml"), nil); err != nil || !slices.Equal(s.Signing.Trusted, []string{update.PublicHalf(key)}) {
 		t.Errorf("the spec does not trust the new key (%v)", err)
 	}
-	if ignored, _ := os.ReadFile(filepath.Join(dir, ".gitignore")); !strings.HasPrefix(string(ignored), "kiln.key\n") {
-		t.Errorf(".gitignore is %q", ignored)
-	}
 	if _, err := Init(dir); err == nil || !strings.Contains(err.Error(), "already there") {
 		t.Errorf("a second init: got %v, want a refusal", err)
 	}

@@ -54,3 +54,36 @@ func TestDamageIsNoticedAndUseIsRecorded(t *testing.T) {
 		t.Errorf("after a prune, %d entries were made again", made-4)
 	}
 }
+
+func TestAnEntryCountsOnlyWithItsSum(t *testing.T) {
+	// This is the seal of the entry below as format 1 has it. Another would have every user compile k3s again.
+	const sealed = "9245c650"
+	for _, c := range []struct {
+		name, content, seal string
+		made                bool
+	}{
+		{"sealed", "right", sealed, false},
+		{"no sum", "wrong", "absent", true},
+		{"empty sum", "wrong", "", true},
+		{"half a sum", "right", sealed[:4], true},
+	} {
+		cache, err := Open(t.TempDir())
+		if err != nil {
+			t.Fatal(err)
+		}
+		dir, _ := cache.folder("go", "inputs")
+		err = errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, "program"), []byte(c.content), 0o644))
+		if c.seal != "absent" {
+			err = errors.Join(err, os.WriteFile(dir+sealSuffix, []byte(c.seal), 0o644))
+		}
+		made := false
+		_, deriveErr := cache.Derive(t.Context(), "go", "inputs", func(dir string) error {
+			made = true
+			return os.WriteFile(filepath.Join(dir, "program"), []byte("right"), 0o644)
+		})
+		seal, _ := os.ReadFile(dir + sealSuffix)
+		if err := errors.Join(err, deriveErr); err != nil || made != c.made || string(seal) != sealed {
+			t.Errorf("%s: made again is %t, and the seal %q (%v)", c.name, made, seal, err)
+		}
+	}
+}
