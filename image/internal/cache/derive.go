@@ -69,11 +69,7 @@ func (c *Cache) makeOnce(ctx context.Context, dir string, fill func(dir string) 
 	if err := filepath.WalkDir(part, syncEntry); err != nil {
 		return err
 	}
-	if err := os.Rename(part, dir); err != nil {
-		return err
-	}
-	c.sound(dir) // which seals a folder that has no seal yet
-	return nil
+	return c.seal(part, dir)
 }
 
 func syncEntry(path string, entry fs.DirEntry, err error) error {

@@ -23,19 +23,32 @@ func (c *Cache) sound(dir string) bool {
 	if _, checked := c.checked.Load(dir); checked {
 		return true
 	}
-	sum, err := checksum(dir)
-	want, _ := os.ReadFile(dir + sealSuffix)
-	// Errors in writing are dropped, because a read-only cache still serves.
-	switch {
-	case err == nil && string(want) == sum:
-		_ = os.Chtimes(dir+sealSuffix, time.Time{}, time.Now())
-	case err == nil && len(want) == 0:
-		_ = atomicwriter.WriteFile(dir+sealSuffix, []byte(sum), 0o644)
-	default:
+	want, err := os.ReadFile(dir + sealSuffix)
+	if err != nil {
 		return false
 	}
+	if sum, err := checksum(dir); err != nil || sum != string(want) {
+		return false
+	}
+	_ = os.Chtimes(dir+sealSuffix, time.Time{}, time.Now()) // a read-only cache still serves
 	c.checked.Store(dir, true)
 	return true
+}
+
+// seal makes the finished folder part the entry dir. The seal comes first, so that no build sees an entry without one.
+func (c *Cache) seal(part, dir string) error {
+	sum, err := checksum(part)
+	if err != nil {
+		return err
+	}
+	if err := atomicwriter.WriteFile(dir+sealSuffix, []byte(sum), 0o644); err != nil {
+		return err
+	}
+	if err := os.Rename(part, dir); err != nil {
+		return err
+	}
+	c.checked.Store(dir, true)
+	return nil
 }
 
 // checksum is a CRC, which keeps up with the disk: it is there to find accidents.
