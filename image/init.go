@@ -8,10 +8,16 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/moby/sys/atomicwriter"
+
+	"kiln/image/internal/gitignore"
+	"kiln/image/internal/spec"
+	"kiln/internal/yamldoc"
+	"kiln/overlay"
 )
 
 var (
@@ -21,7 +27,10 @@ var (
 	starterConfig []byte
 )
 
-var nameParts = regexp.MustCompile(`[a-z0-9]+`)
+var (
+	nameParts  = regexp.MustCompile(`[a-z0-9]+`)
+	configName = regexp.MustCompile(`(?i)(\.ya?ml|^user-data|^network-config)$`)
+)
 
 // Init starts a spec, a cloud-config and a signing key in dir, and returns the files that it wrote.
 // It replaces nothing: a spec that is there is an error, and a config or key that is there is kept.
@@ -37,10 +46,15 @@ func Init(dir string) ([]string, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
+	// This comes first, so that git never sees the key.
+	if err := ignoreSecrets(dir); err != nil {
+		return nil, err
+	}
 	written, err := writeSchemas(filepath.Join(dir, ".schemas"))
 	if err != nil {
 		return nil, err
 	}
+	written = append(written, filepath.Join(dir, gitignore.Name))
 	if _, err := os.Lstat(configFile); err != nil {
 		// Users will put tokens in it.
 		if err := atomicwriter.WriteFile(configFile, starterConfig, 0o600); err != nil {
@@ -57,4 +71,24 @@ func Init(dir string) ([]string, error) {
 	name = cmp.Or(strings.TrimRight(fmt.Sprintf("%.40s", name), "-"), "edge")
 	text := bytes.Replace(starterSpec, []byte("NAME"), []byte(strconv.Quote(name)), 1)
 	return append([]string{specFile}, written...), atomicwriter.WriteFile(specFile, text, 0o644)
+}
+
+// ignoreSecrets keeps out of git the files that kiln puts secrets in, and the configs in dir that hold some.
+func ignoreSecrets(dir string) error {
+	patterns := []string{spec.DefaultKey, "dist/", "seed.iso", gitignore.Only("config.yaml")}
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		pattern := gitignore.Only(file.Name())
+		if !configName.MatchString(file.Name()) || slices.Contains(patterns, pattern) {
+			continue
+		}
+		data, err := yamldoc.ReadFile(filepath.Join(dir, file.Name()))
+		if err == nil && len(overlay.Secrets(overlay.Source{Name: file.Name(), Data: data})) > 0 {
+			patterns = append(patterns, pattern)
+		}
+	}
+	return gitignore.Add(dir, patterns...)
 }

@@ -1,15 +1,12 @@
 package image
 
 import (
-	"bytes"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/moby/sys/atomicwriter"
 
@@ -41,11 +38,6 @@ func initKeys(dir string) (written []string, _ error) {
 	if _, err := os.Lstat(publicFile); err == nil {
 		return nil, nil // its private half may be kept elsewhere
 	}
-	// This comes first, so that git never sees the key.
-	written, err := ignoreInGit(dir, spec.DefaultKey, "dist/")
-	if err != nil {
-		return nil, err
-	}
 	key, err := loadKey(privateFile, nil)
 	isNew := errors.Is(err, fs.ErrNotExist)
 	if isNew {
@@ -62,20 +54,4 @@ func initKeys(dir string) (written []string, _ error) {
 		return nil, err
 	}
 	return append(written, publicFile), atomicwriter.WriteFile(publicFile, public, 0o644)
-}
-
-func ignoreInGit(dir string, patterns ...string) (written []string, _ error) {
-	file := filepath.Join(dir, ".gitignore")
-	text, err := os.ReadFile(file)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	there := strings.Fields(string(text))
-	if patterns = slices.DeleteFunc(patterns, func(p string) bool { return slices.Contains(there, p) }); len(patterns) == 0 {
-		return nil, nil
-	}
-	if len(text) > 0 && !bytes.HasSuffix(text, []byte("\n")) {
-		text = append(text, '\n')
-	}
-	return []string{file}, atomicwriter.WriteFile(file, append(text, strings.Join(patterns, "\n")+"\n"...), 0o644)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
+	"kiln/image/internal/gitignore"
 	"kiln/image/internal/nocloud"
 	"kiln/image/internal/progress"
 	"kiln/internal/vm"
@@ -22,6 +23,11 @@ import (
 
 // shutdownTimeout allows for pods that are slow to stop under emulation.
 const shutdownTimeout = 3 * time.Minute
+
+// ownFiles are all that a lab puts in its folder, which may also hold files of the user's.
+var ownFiles = []string{
+	"/id_ed25519", "/token", "/kubeconfig", "/ssh_config", "/known_hosts*", "/root-hash", "/lock", "/node[0-9]*/",
+}
 
 // Options describe the VMs.
 type Options struct {
@@ -49,6 +55,9 @@ type Lab struct {
 // Start boots the VMs, on the disks of an earlier run if Dir holds them.
 func Start(o Options) (_ *Lab, err error) {
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := gitignore.Add(o.Dir, ownFiles...); err != nil {
 		return nil, err
 	}
 	l := &Lab{Options: o, lock: flock.New(filepath.Join(o.Dir, "lock"))}
