@@ -23,7 +23,9 @@ func shippedDir(prefix, arch string) (string, error) {
 	return filepath.Join(prefix, "lib", "kiln", source[:16], arch), nil
 }
 
-func compileNodePrograms(ctx context.Context, compiler gobuild.Compiler, arch string) (string, error) {
+// compileNodePrograms pins nothing. They are part of kiln, and a kiln that comes with them must give the same lock.
+func compileNodePrograms(ctx context.Context, c *cache.Cache, report *progress.Reporter, arch string) (string, error) {
+	compiler := gobuild.Compiler{Cache: c, Lock: lock.New(""), Progress: report}
 	return compiler.FromFS(ctx, kiln.NodeSource, arch, "./cmd/kiln-node", "./cmd/kiln-init")
 }
 
@@ -40,7 +42,7 @@ func (b *builder) nodePrograms(ctx context.Context, arch string) (string, error)
 	if _, err := os.Stat(dir); err == nil {
 		return dir, nil
 	}
-	return compileNodePrograms(ctx, gobuild.Compiler{Cache: b.cache, Lock: b.lock, Progress: b.progress}, arch)
+	return compileNodePrograms(ctx, b.cache, b.progress, arch)
 }
 
 // ShipNodePrograms compiles the node programs into prefix/lib/kiln. A kiln in prefix/bin then needs no Go for them.
@@ -50,7 +52,7 @@ func ShipNodePrograms(ctx context.Context, prefix string, out io.Writer) error {
 		return err
 	}
 	for _, arch := range []string{"amd64", "arm64"} {
-		compiled, err := compileNodePrograms(ctx, gobuild.Compiler{Cache: c, Lock: lock.New(""), Progress: progress.New(out)}, arch)
+		compiled, err := compileNodePrograms(ctx, c, progress.New(out), arch)
 		if err != nil {
 			return err
 		}

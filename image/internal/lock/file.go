@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"regexp"
 
 	"github.com/moby/sys/atomicwriter"
 	"go.yaml.in/yaml/v3"
+
+	"kiln/internal/yamldoc"
 )
 
 // Format is the version of the file that this kiln reads and writes.
@@ -39,11 +40,14 @@ func Load(path string) (*Lock, error) {
 
 func read(path string) (pins, error) {
 	p := newPins()
-	data, err := os.ReadFile(path)
+	data, err := yamldoc.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(data)) == 0 {
 		return p, nil
 	}
 	if err != nil {
+		return p, err
+	}
+	if err := yamldoc.CheckBulk(path, data); err != nil {
 		return p, err
 	}
 	f, err := parse(data)
@@ -120,7 +124,7 @@ func (l *Lock) Save(prune bool) error {
 		}
 		next.add(current)
 	}
-	next.add(l.used)
+	next.add(l.kept())
 	data, err := next.marshal()
 	if err != nil {
 		return err

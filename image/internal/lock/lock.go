@@ -132,8 +132,24 @@ func (l *Lock) next(prune bool) pins {
 	if !prune {
 		next.add(l.loaded)
 	}
-	next.add(l.used)
+	next.add(l.kept())
 	return next
+}
+
+// kept returns the pins that outlast a pruning: those that were asked for, and the compilers if none was. A lock
+// may pin the Go that compiled kiln's own programs, and must still pass as unchanged.
+func (l *Lock) kept() pins {
+	kept := newPins()
+	kept.add(l.used)
+	isCompiler := func(k key) bool { return k.kind == "toolchain" }
+	if !l.renewed && !slices.ContainsFunc(slices.Collect(maps.Keys(l.used.values)), isCompiler) {
+		for k, value := range l.loaded.values {
+			if isCompiler(k) {
+				kept.values[k] = value
+			}
+		}
+	}
+	return kept
 }
 
 func (p pins) lines() map[string]bool {

@@ -108,3 +108,22 @@ func TestLoad(t *testing.T) {
 		}
 	}
 }
+
+func TestACompilerStaysPinnedUntilAnotherIsUsed(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "kiln.lock")
+	compile := func(version string) *Lock {
+		l := load(t, path)
+		if _, err := l.Pin("toolchain", version, func() (string, error) { return "Go", nil }); err != nil {
+			t.Fatal(err)
+		}
+		return l
+	}
+	save(t, compile("go1.26.3"), true, "add toolchain go1.26.3 Go")
+	l := load(t, path)
+	pin(t, l, "a", "1", "1")
+	save(t, l, true, "add image a 1")
+	save(t, compile("go1.26.4"), true, "add toolchain go1.26.4 Go", "drop image a 1", "drop toolchain go1.26.3 Go")
+	l = load(t, path)
+	l.Renew()
+	save(t, l, true, "drop toolchain go1.26.4 Go")
+}
