@@ -21,9 +21,10 @@ func TestInstalledKilnBuildsBothArchitectures(t *testing.T) {
 	}
 	sums := func(t *testing.T, program, path string) string {
 		out := t.TempDir()
-		command(t, "env", "PATH="+path, program, "build", "-f", s.spec(), "-o", out)
+		command(t, "env", "PATH="+path, program, "build", "--locked", "-f", s.spec(), "-o", out)
 		return command(t, "cat", filepath.Join(out, "SHA256SUMS"))
 	}
+	kiln(t, "lock", "-f", s.spec())
 	want := sums(t, kilnProgram(), os.Getenv("PATH"))
 	if strings.Count(want, ".img\n") != 2 {
 		t.Fatalf("the build wrote\n%s", want)

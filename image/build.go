@@ -2,6 +2,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -39,6 +40,10 @@ type BuildOptions struct {
 	Offline bool
 	// Key replaces the spec's private key, which signs the format update.
 	Key string
+	// Unsigned asks for an update with no signature.
+	Unsigned bool
+	// Version replaces the spec's.
+	Version string
 	// Progress receives progress and warnings.
 	Progress io.Writer
 }
@@ -47,51 +52,48 @@ type BuildOptions struct {
 type Built struct {
 	Board string
 	Files []string
-	// SBOM is the file that lists what the image holds.
-	SBOM string
 	// Omitted are the components that the image leaves out.
 	Omitted []string
 }
 
-// Build builds a spec's images. Each file appears whole or not at all.
+// Build builds a spec's images. The files of all boards appear together, or not at all.
 func Build(ctx context.Context, o BuildOptions) ([]Built, error) {
 	formats, err := chooseFormats(o.Formats)
 	if err != nil {
 		return nil, err
 	}
-	b, err := newBuilder(o.Spec, o.Progress)
+	b, err := newBuilder(o.Spec, o.Version, o.Progress)
 	if err != nil {
 		return nil, err
 	}
 	b.cache.Offline = o.Offline
-	if slices.Contains(formats, updateFile) {
-		b.key, err = loadKey(o.Key, b.spec)
-		if errors.Is(err, fs.ErrNotExist) && o.Key == "" {
-			b.progress.Warnf("%v; until then a node takes the update only with kiln-node upgrade --unsigned", err)
+	if slices.Contains(formats, updateFile) && !o.Unsigned {
+		if b.key, err = loadKey(o.Key, b.spec); errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%w, or pass --unsigned", err)
 		} else if err != nil {
 			return nil, err
 		}
+	}
+	if err := refuseSecrets(b.spec, b.config); err != nil {
+		return nil, err
 	}
 	targets, all, err := b.chooseBoards(o.Boards)
 	if err != nil {
 		return nil, err
 	}
-	var results []Built
+	gathered := make([]*parts, len(targets))
 	for i, board := range targets {
-		parts, err := b.gather(ctx, board)
-		if err != nil {
-			return results, err
+		if gathered[i], err = b.gather(ctx, board); err != nil {
+			return nil, err
+		}
+		if err := b.refuseSigningKey(ctx, gathered[i], o.Key); err != nil {
+			return nil, err
 		}
 		if err := b.saveLock(o.Locked, all && i == len(targets)-1); err != nil {
-			return results, err
+			return nil, err
 		}
-		built, err := b.write(ctx, parts, o.Output, formats)
-		if err != nil {
-			return results, err
-		}
-		results = append(results, built)
 	}
-	return results, nil
+	return b.writeAll(ctx, gathered, o.Output, formats)
 }
 
 // builder holds what the boards of one build share.
@@ -107,10 +109,14 @@ type builder struct {
 	progress *progress.Reporter
 }
 
-func newBuilder(specFile string, out io.Writer) (*builder, error) {
+// newBuilder loads a spec and its lock. A version that is not empty replaces the spec's.
+func newBuilder(specFile, version string, out io.Writer) (*builder, error) {
 	b := &builder{progress: progress.New(out)}
 	var err error
 	if b.spec, b.config, err = loadSpec(specFile, b.progress); err != nil {
+		return nil, err
+	}
+	if err := b.spec.SetVersion(cmp.Or(version, b.spec.Version)); err != nil {
 		return nil, err
 	}
 	if b.cache, err = cache.Open(""); err != nil {

@@ -28,21 +28,28 @@ func loadSpec(file string, report *progress.Reporter) (_ *spec.Spec, config []by
 	if err != nil {
 		return nil, nil, err
 	}
+	s.Components = k3s.WithDefaults(s.Components, s.K3s.Flannel)
 	if s.Config != "" {
 		if config, err = yamldoc.ReadFile(string(s.Config)); err != nil {
 			return nil, nil, err
 		}
-		baked := overlay.Source{Name: string(s.Config), Data: config, Baked: true}
-		translation := overlay.Translate([]overlay.Source{baked}, outline(s))
-		if translation.K3s.Role == k3s.Agent && translation.Diagnostics.Err() != nil {
-			translation = overlay.Translate([]overlay.Source{joinDetails, baked}, outline(s))
-		}
+		translation := translateBaked(s, config, outline(s))
 		if err := warnOrFail(translation.Diagnostics, report); err != nil {
 			return nil, nil, err
 		}
 		s.Components = slices.DeleteFunc(s.Components, func(name string) bool { return slices.Contains(translation.Disabled(), name) })
 	}
 	return s, config, warnOrFail(payload.Check(s), report)
+}
+
+// translateBaked translates a spec's config. That of an agent may leave it to each node to name the cluster.
+func translateBaked(s *spec.Spec, config []byte, image *manifest.Manifest) *overlay.Translation {
+	baked := overlay.Source{Name: string(s.Config), Data: config, Baked: true}
+	translation := overlay.Translate([]overlay.Source{baked}, image)
+	if translation.K3s.Role == k3s.Agent && translation.Diagnostics.Err() != nil {
+		return overlay.Translate([]overlay.Source{joinDetails, baked}, image)
+	}
+	return translation
 }
 
 // outline is as much of an image's manifest as its spec alone tells.
@@ -74,14 +81,11 @@ func Translate(specFile string, sources []overlay.Source, onDisk ...k3s.File) (*
 
 // checkConfig reads a config file, if one is named, and translates it as a node that runs the image would.
 func checkConfig(file string, built *disk.Image, report *progress.Reporter) (config []byte, _ *overlay.Translation, _ error) {
-	var sources []overlay.Source
-	if baked, err := fs.ReadFile(built.Root, strings.TrimPrefix(layout.BakedConfig, "/")); err == nil {
-		sources = append(sources, overlay.Source{Name: layout.BakedConfig, Data: baked, Baked: true})
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	sources, err := bakedSources(built.Root)
+	if err != nil {
 		return nil, nil, err
 	}
 	if file != "" {
-		var err error
 		if config, err = yamldoc.ReadFile(file); err != nil {
 			return nil, nil, err
 		}
@@ -89,6 +93,15 @@ func checkConfig(file string, built *disk.Image, report *progress.Reporter) (con
 	}
 	translation := overlay.Translate(sources, built.Manifest)
 	return config, translation, warnOrFail(translation.Diagnostics, report)
+}
+
+// bakedSources returns the config in an image's root, if there is one.
+func bakedSources(root fs.FS) ([]overlay.Source, error) {
+	baked, err := fs.ReadFile(root, strings.TrimPrefix(layout.BakedConfig, "/"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return []overlay.Source{{Name: layout.BakedConfig, Data: baked, Baked: true}}, err
 }
 
 // warnOrFail prints the warnings and returns the errors.

@@ -51,6 +51,9 @@ func Flash(ctx context.Context, o FlashOptions) error {
 	if err != nil {
 		return err
 	}
+	if err := built.checkRoot(ctx, o.Image, report); err != nil {
+		return err
+	}
 	target, err := flash.Open(o.Device)
 	if err != nil {
 		return err

@@ -99,16 +99,16 @@ func TestARefusedFlashWritesNothing(t *testing.T) {
 	}
 	toolOutput(t, "zstd", "-q", "damaged.img")
 	for want, o := range map[string]FlashOptions{
-		"damaged.img is damaged":     {Image: "damaged.img", Device: "disk"},
-		"damaged.img.zst is damaged": {Image: "damaged.img.zst", Device: "disk"},
-		"bad.yaml:":                  {Image: "a.img", Device: "disk", Config: "bad.yaml"},
-		"absent.yaml":                {Image: "a.img", Device: "disk", Config: "absent.yaml"},
-		"not a raw kiln image":       {Image: "disk", Device: "a.img"},
-		"is the image itself":        {Image: "a.img", Device: "./a.img"},
-		"has booted":                 {Image: "booted.img", Device: "disk"},
-		"cut short":                  {Image: "short.img", Device: "disk"},
-		"too small":                  {Image: "a.img", Device: "good.yaml"},
-		"declined":                   {Image: "a.img", Device: "disk", Confirm: func(FlashTarget) error { return errors.New("declined") }},
+		".img is damaged":      {Image: "damaged.img", Device: "disk"},
+		".zst is damaged":      {Image: "damaged.img.zst", Device: "disk"},
+		"bad.yaml:":            {Image: "a.img", Device: "disk", Config: "bad.yaml"},
+		"absent.yaml":          {Image: "a.img", Device: "disk", Config: "absent.yaml"},
+		"not a raw kiln image": {Image: "disk", Device: "a.img"},
+		"is the image itself":  {Image: "a.img", Device: "./a.img"},
+		"has booted":           {Image: "booted.img", Device: "disk"},
+		"cut short":            {Image: "short.img", Device: "disk"},
+		"too small":            {Image: "a.img", Device: "good.yaml"},
+		"declined":             {Image: "a.img", Device: "disk", Confirm: func(FlashTarget) error { return errors.New("declined") }},
 	} {
 		long := time.Unix(1, 0)
 		if err := os.Chtimes(o.Device, long, long); err != nil {

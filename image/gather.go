@@ -61,6 +61,12 @@ func (b *builder) gather(ctx context.Context, board *boards.Board) (*parts, erro
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	if b.config != nil {
+		// Only now is k3s's version known, if the spec names a channel.
+		if err := translateBaked(b.spec, b.config, m).Diagnostics.Err(); err != nil {
+			return nil, err
+		}
+	}
 	return b.assemble(ctx, &parts{board: board, manifest: m}, packages, slices.Concat(own, cluster), initProgram)
 }
 
@@ -75,6 +81,11 @@ func (b *builder) assemble(ctx context.Context, p *parts, packages []debian.Pack
 	}
 	m := p.manifest
 	m.Date, m.Kernel, m.Packages, m.Persist = p.Date, p.KernelRelease, p.Packages, p.Persist
+	for _, e := range p.Root.Under("/") {
+		if e.Origin == rootfs.UserOrigin && !e.Mode.IsDir() {
+			m.Files = append(m.Files, e.Path)
+		}
+	}
 	if m.BootDigest, err = bootDigest(p.board, b.spec.Kernel.Args, initProgram); err != nil {
 		return nil, err
 	}

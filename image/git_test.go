@@ -34,7 +34,8 @@ func gitWouldAdd(t *testing.T) []string {
 func TestInitKeepsSecretsOutOfGit(t *testing.T) {
 	const joins = "k3os: {server_url: 'https://192.0.2.1:6443', token: k7q2m9x4}\n"
 	want := []string{
-		".gitignore", ".schemas/config.json", ".schemas/spec.json", "files/etc/config.yaml", "kiln.pub", "kiln.yaml", "plain.yaml",
+		".gitignore", ".schemas/config.json", ".schemas/spec.json",
+		"files/etc/config.yaml", "kiln.pub", "kiln.yaml", "plain.yaml",
 	}
 	for name, before := range map[string]map[string]string{
 		"a new folder":            {},

@@ -9,14 +9,16 @@ import (
 type LockOptions struct {
 	Spec string
 	// Update moves every pin to what is newest now.
-	Update   bool
+	Update bool
+	// Check leaves the lock file as it is.
+	Check    bool
 	Progress io.Writer
 }
 
 // Lock pins the inputs of all of a spec's boards, and returns the changes to the lock file. It fills
 // the cache as a build would, so an offline one can follow.
 func Lock(ctx context.Context, o LockOptions) ([]string, error) {
-	b, err := newBuilder(o.Spec, o.Progress)
+	b, err := newBuilder(o.Spec, "", o.Progress)
 	if err != nil {
 		return nil, err
 	}
@@ -33,5 +35,8 @@ func Lock(ctx context.Context, o LockOptions) ([]string, error) {
 		}
 	}
 	changes := b.lock.Changes(true)
+	if o.Check {
+		return changes, nil
+	}
 	return changes, b.lock.Save(true)
 }

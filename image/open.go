@@ -1,13 +1,16 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	"kiln/image/internal/disk"
 	"kiln/image/internal/format"
 	"kiln/image/internal/progress"
+	"kiln/internal/layout"
 )
 
 // opened is a built image, and the raw file that it is read from.
@@ -27,6 +30,16 @@ func open(ctx context.Context, path string, report *progress.Reporter) (opened, 
 		return opened{}, errors.Join(fmt.Errorf("%s: %w", path, err), file.Close())
 	}
 	return opened{built, file}, nil
+}
+
+// checkRoot reads all of the root of the image at path, and compares it with its hash.
+func (o opened) checkRoot(ctx context.Context, path string, report *progress.Reporter) error {
+	defer report.Start("checking the root of "+path, 0).End()
+	slot := o.Table.Find(layout.SlotAPartition)
+	if err := o.Check(ctx, io.NewSectionReader(o.file, slot.Start, slot.Size)); err != nil {
+		return cmp.Or(ctx.Err(), fmt.Errorf("%s is damaged: %w; copy or build it again", path, err))
+	}
+	return nil
 }
 
 func (o opened) Close() error { return o.file.Close() }

@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/image/internal/disk"
 	"kiln/image/internal/format"
 	"kiln/image/internal/oci"
 	"kiln/image/internal/progress"
@@ -26,10 +26,15 @@ type PushOptions struct {
 	// spec's boards are taken from Output.
 	Images []string
 	Output string
-	// Spec names the key and the mirrors. It need not exist if Images and Key say enough.
+	// Spec says what the images must be, and names the key and the mirrors. It need not exist if
+	// Images and Key say enough.
 	Spec string
 	// Key replaces the spec's private key.
-	Key      string
+	Key string
+	// Version replaces the spec's, as it did in the build.
+	Version string
+	// AsIs takes images that the spec and its lock would not give.
+	AsIs     bool
 	Progress io.Writer
 }
 
@@ -45,6 +50,11 @@ func Push(ctx context.Context, o PushOptions) (string, error) {
 	p := pusher{PushOptions: o, report: progress.New(o.Progress)}
 	if p.spec, err = optionalSpec(o.Spec, len(o.Images) == 0); err != nil {
 		return "", err
+	}
+	if hasSpec := p.spec.Name != ""; hasSpec && !o.AsIs {
+		if p.builder, err = newBuilder(o.Spec, o.Version, o.Progress); err != nil {
+			return "", err
+		}
 	}
 	if len(o.Images) == 0 {
 		if o.Images, err = builtImages(p.spec, o.Output); err != nil {
@@ -66,7 +76,7 @@ func Push(ctx context.Context, o PushOptions) (string, error) {
 	}
 	step := p.report.Start("pushing "+name, 0)
 	defer step.End()
-	digest, err := (&oci.Store{Mirrors: p.spec.Mirrors}).Push(ctx, name, p.updates)
+	digest, err := (&oci.Store{Mirrors: p.spec.Mirrors, Progress: p.report}).Push(ctx, name, p.updates)
 	if err != nil {
 		return "", fmt.Errorf("cannot push %s: %w", name, err)
 	}
@@ -83,14 +93,15 @@ func optionalSpec(file string, needed bool) (*spec.Spec, error) {
 
 // builtImages finds the newest file of each of a spec's boards.
 func builtImages(s *spec.Spec, dir string) (files []string, _ error) {
-	targets, _, err := (&builder{spec: s}).chooseBoards(nil)
+	b := &builder{spec: s}
+	targets, _, err := b.chooseBoards(nil)
 	if err != nil {
 		return nil, err
 	}
 	for _, board := range targets {
 		var newest os.FileInfo
-		for _, extension := range []string{format.Raw.Extension(), format.Zstd.Extension(), format.XZ.Extension(), update.Extension} {
-			info, err := os.Stat(filepath.Join(dir, s.Name+"-"+board.Name+extension))
+		for _, f := range []format.Format{format.Raw, format.Zstd, format.XZ, updateFile} {
+			info, err := os.Stat(filepath.Join(dir, b.stem(board)+extension(f)))
 			if err == nil && (newest == nil || info.ModTime().After(newest.ModTime())) {
 				newest = info
 			}
@@ -106,7 +117,9 @@ func builtImages(s *spec.Spec, dir string) (files []string, _ error) {
 // pusher gathers the updates of one push.
 type pusher struct {
 	PushOptions
-	spec     *spec.Spec
+	spec *spec.Spec
+	// builder is nil if the images are not to be compared with the spec.
+	builder  *builder
 	report   *progress.Reporter
 	scratch  string
 	archives []*update.Archive
@@ -121,14 +134,10 @@ func (p *pusher) close() {
 }
 
 func (p *pusher) add(ctx context.Context, file string) error {
-	if !strings.EqualFold(filepath.Ext(file), update.Extension) {
-		key, err := loadKey(p.Key, p.spec)
-		if err != nil {
-			return err
-		}
+	if !isUpdate(file) {
 		raw := file
 		file = filepath.Join(p.scratch, fmt.Sprint(len(p.archives)))
-		if err := writeUpdate(ctx, raw, file, key, p.report); err != nil {
+		if err := p.sign(ctx, raw, file); err != nil {
 			return err
 		}
 	}
@@ -155,26 +164,62 @@ func (p *pusher) add(ctx context.Context, file string) error {
 		case slices.IndexFunc(p.updates, func(other *update.Update) bool { return other.Board == u.Board }) < len(p.updates)-1:
 			return fmt.Errorf("this is a second image for %s; name one for each board", u.Board)
 		}
+		if err := p.checkFresh(ctx, u.Summary); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// writeUpdate writes the update of a raw image to path. A nil key leaves it unsigned.
-func writeUpdate(ctx context.Context, raw, path string, key ed25519.PrivateKey, report *progress.Reporter) error {
-	built, err := open(ctx, raw, report)
+// checkFresh returns an error unless a build would now give this image, with no change to the lock.
+func (p *pusher) checkFresh(ctx context.Context, image update.Summary) error {
+	b := p.builder
+	if b == nil {
+		return nil
+	}
+	const remedy = "run kiln build again, or pass --as-is"
+	if image.Name != b.spec.Name || image.Version != b.spec.Version {
+		return fmt.Errorf("this is %s, and %s gives %s %s; %s, or the --version that the build had",
+			image, p.Spec, b.spec.Name, b.spec.Version, remedy)
+	}
+	targets, _, err := b.chooseBoards([]string{image.Board})
+	var gathered *parts
+	if err == nil {
+		gathered, err = b.gather(ctx, targets[0])
+	}
+	if err != nil {
+		return fmt.Errorf("cannot tell what %s gives (--as-is does without): %w", p.Spec, err)
+	}
+	if changes := b.lock.Changes(false); len(changes) > 0 {
+		return fmt.Errorf("%s does not pin all that the spec needs (%s); %s", lockFile(p.Spec), changes[0], remedy)
+	}
+	scratch, err := format.TempRaw()
+	if err != nil {
+		return err
+	}
+	defer scratch.Close()
+	defer p.report.Start("comparing the image for "+image.Board+" with "+p.Spec, 0).End()
+	want, err := disk.RootHash(ctx, scratch.File, b.diskInput(gathered))
+	if err == nil && want != image.RootHash {
+		return fmt.Errorf("%s, its lock, a file that it names or kiln has changed since this was built; %s",
+			p.Spec, remedy)
+	}
+	return err
+}
+
+// sign writes the update of a raw image to path.
+func (p *pusher) sign(ctx context.Context, raw, path string) error {
+	key, err := loadKey(p.Key, p.spec)
+	if err != nil {
+		return err
+	}
+	built, err := open(ctx, raw, p.report)
 	if err != nil {
 		return err
 	}
 	defer built.Close()
-	in, err := built.Update(built.file)
-	if err != nil {
+	if err := built.checkRoot(ctx, raw, p.report); err != nil {
 		return err
 	}
-	if key != nil && !slices.Contains(built.Manifest.PublicKeys, update.PublicHalf(key)) {
-		report.Warnf("signing.publicKeys lacks the key that signs this update, so a node that runs it will refuse the next one from that key")
-	}
-	step := report.Start("packing the update for "+in.Board, built.HashOffset())
-	defer step.End()
-	in.Key, in.Root = key, io.TeeReader(in.Root, step)
-	return format.WriteFile(path, func(out *os.File) error { return update.Write(ctx, out, in) })
+	return built.writeUpdate(ctx, path, key, p.report)
 }

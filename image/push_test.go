@@ -59,3 +59,20 @@ func TestPush(t *testing.T) {
 		t.Errorf("the registry holds %q as %s (%v)", boards, target.Reference, err)
 	}
 }
+
+func TestPushRefusesAnotherVersionThanTheSpecs(t *testing.T) {
+	registry, key := registrytest.Start(t), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	t.Chdir(t.TempDir())
+	t.Setenv("KILN_CACHE", t.TempDir())
+	writeFiles(t, map[string]string{"kiln.yaml": "name: edge\nversion: 1.1.0\n"})
+	o := PushOptions{Reference: registry.Host + "/os/edge", Spec: "kiln.yaml"}
+	o.Images = []string{updateOf(t, "vm-amd64", "1.0.0", key)}
+	_, err := Push(t.Context(), o)
+	if err == nil || !strings.Contains(err.Error(), "this is edge 1.0.0, and kiln.yaml gives edge 1.1.0") {
+		t.Errorf("got %v", err)
+	}
+	o.AsIs = true
+	if _, err := Push(t.Context(), o); err != nil {
+		t.Error(err)
+	}
+}

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -8,13 +9,13 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/boards"
 	"kiln/image/internal/disk"
 	"kiln/image/internal/format"
 	"kiln/image/internal/sbom"
 	"kiln/image/internal/tree"
 	"kiln/internal/diag"
 	"kiln/internal/layout"
-	"kiln/internal/update"
 	"kiln/k3s"
 )
 
@@ -50,61 +51,86 @@ func chooseFormats(asked []string) ([]format.Format, error) {
 	return chosen, nil
 }
 
-// write writes a board's image into dir, in each format.
-func (b *builder) write(ctx context.Context, p *parts, dir string, formats []format.Format) (Built, error) {
-	built := Built{Board: p.board.Name, Omitted: omitted(p.manifest.Components)}
-	if err := disk.CheckInstaller(*p.board); err != nil && slices.Contains(formats, installer) {
-		return built, err
+// extension returns the end of a file name for any of the formats that Build writes.
+func extension(f format.Format) string {
+	return cmp.Or(f.Extension(), "."+string(f))
+}
+
+// writeAll writes each board's image into dir, in each format.
+func (b *builder) writeAll(ctx context.Context, all []*parts, dir string, formats []format.Format) ([]Built, error) {
+	var results []Built
+	var sets []format.Set
+	for _, p := range all {
+		if err := disk.CheckInstaller(*p.board); err != nil && slices.Contains(formats, installer) {
+			return nil, err
+		}
+		stem := b.stem(p.board)
+		set := format.Set{Mark: stem + sbom.Extension}
+		for _, name := range Formats() {
+			set.Names = append(set.Names, stem+extension(format.Format(name)))
+		}
+		built := Built{Board: p.board.Name, Omitted: omitted(p.manifest.Components)}
+		for _, f := range formats {
+			built.Files = append(built.Files, filepath.Join(dir, stem+extension(f)))
+		}
+		sets, results = append(sets, set), append(results, built)
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return built, err
+	batch, err := format.StartBatch(ctx, dir, sets, b.progress)
+	if err != nil {
+		return nil, err
 	}
-	stem := filepath.Join(dir, b.spec.Name+"-"+p.board.Name)
-	raw, keepRaw := stem+format.Raw.Extension(), slices.Contains(formats, format.Raw)
+	defer batch.Close()
+	for _, p := range all {
+		if err := b.write(ctx, p, batch, formats); err != nil {
+			return nil, err
+		}
+	}
+	return results, batch.Commit(ctx)
+}
+
+// stem starts the name of each file of a board.
+func (b *builder) stem(board *boards.Board) string { return b.spec.Name + "-" + board.Name }
+
+// write adds a board's files to a batch.
+func (b *builder) write(ctx context.Context, p *parts, batch *format.Batch, formats []format.Format) error {
+	stem := batch.Path(b.stem(p.board))
+	raw, keepRaw := stem+extension(format.Raw), slices.Contains(formats, format.Raw)
 	if !keepRaw {
-		raw = filepath.Join(dir, fmt.Sprintf(".%s.%d", filepath.Base(raw), os.Getpid()))
 		defer os.Remove(raw)
 	}
 	var rootHash string
-	sums := format.Sums{}
 	err := format.WriteFile(raw, func(out *os.File) (err error) {
 		if rootHash, err = disk.Write(ctx, out, b.diskInput(p)); err != nil || !keepRaw {
 			return err
 		}
-		return sums.AddWhileSyncing(ctx, raw, out)
+		return batch.AddWhileSyncing(ctx, raw, out)
 	})
 	if err != nil {
-		return built, err
+		return err
 	}
 	for _, f := range formats {
-		file := stem + f.Extension()
+		file := stem + extension(f)
 		switch f {
 		case format.Raw:
+			continue
 		case installer:
-			file = stem + ".iso"
 			err = b.writeInstaller(ctx, p, raw, file)
 		case updateFile:
-			file = stem + update.Extension
-			err = writeUpdate(ctx, raw, file, b.key, b.progress)
+			err = b.writeUpdate(ctx, raw, file)
 		default:
 			err = b.convert(ctx, raw, f, file)
 		}
-		if err == nil && f != format.Raw {
-			err = sums.Add(ctx, file)
+		if err == nil {
+			err = batch.Add(ctx, file)
 		}
 		if err != nil {
-			return built, err
+			return err
 		}
-		built.Files = append(built.Files, file)
 	}
-	built.SBOM = stem + sbom.Extension
-	if err := writeSBOM(p, rootHash, built.SBOM); err != nil {
-		return built, err
+	if err := writeSBOM(p, rootHash, stem+sbom.Extension); err != nil {
+		return err
 	}
-	if err := sums.Add(ctx, built.SBOM); err != nil {
-		return built, err
-	}
-	return built, sums.Write(dir)
+	return batch.Add(ctx, stem+sbom.Extension)
 }
 
 func writeSBOM(p *parts, rootHash, path string) error {
@@ -151,6 +177,15 @@ func (b *builder) writeInstaller(ctx context.Context, p *parts, raw, path string
 	return format.WriteFile(path, func(out *os.File) error {
 		return disk.WriteInstaller(ctx, out, b.diskInput(p), built.file, built.file.Size)
 	})
+}
+
+func (b *builder) writeUpdate(ctx context.Context, raw, path string) error {
+	built, err := open(ctx, raw, b.progress)
+	if err != nil {
+		return err
+	}
+	defer built.Close()
+	return built.writeUpdate(ctx, path, b.key, b.progress)
 }
 
 func omitted(components []string) []string {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"kiln/image"
+	"kiln/internal/cli"
 )
 
 const defaultOutput = "dist"
@@ -23,15 +24,20 @@ folder, or in KILN_CACHE.`,
   kiln build --board rpi4 --format raw.xz`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// In a script, this is a variable that was not set.
+			if cmd.Flags().Changed("version") && options.Version == "" {
+				return cli.Usagef("--version is empty; write it like 1.0.0")
+			}
 			options.Progress = cmd.ErrOrStderr()
 			results, err := image.Build(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
 			for _, built := range results {
 				fmt.Fprintln(cmd.OutOrStdout(), strings.Join(built.Files, "\n"))
 			}
-			if err == nil {
-				fmt.Fprintln(cmd.ErrOrStderr(), "Left out:", listOrNone(results[0].Omitted))
-			}
-			return err
+			fmt.Fprintln(cmd.ErrOrStderr(), "Left out:", listOrNone(results[0].Omitted))
+			return nil
 		},
 	}
 	flags := cmd.Flags()
@@ -42,6 +48,9 @@ folder, or in KILN_CACHE.`,
 	flags.BoolVar(&options.Locked, "locked", false, "fail if the lock file would change")
 	flags.BoolVar(&options.Offline, "offline", false, "build from the lock and the cache alone")
 	flags.StringVar(&options.Key, "key", "", "sign the format update with the private key in `FILE`, in place of the spec's")
+	flags.BoolVar(&options.Unsigned, "unsigned", false, "leave the format update unsigned")
+	flags.StringVar(&options.Version, "version", "", "give the image this `VERSION`, in place of the spec's")
+	cmd.MarkFlagsMutuallyExclusive("key", "unsigned")
 	return cmd
 }
 

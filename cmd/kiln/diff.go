@@ -11,15 +11,15 @@ import (
 func newDiffCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "diff OLD NEW",
-		Short:   "Show what changed from one raw image to another",
+		Short:   "Show what changed from one raw image or update to another",
 		Example: "  kiln diff old/edge-vm-amd64.img dist/edge-vm-amd64.img",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			from, err := image.Inspect(cmd.Context(), args[0])
+			from, err := image.Inspect(cmd.Context(), args[0], cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
-			to, err := image.Inspect(cmd.Context(), args[1])
+			to, err := image.Inspect(cmd.Context(), args[1], cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
@@ -45,6 +45,8 @@ func diffRows(from, to *image.Info) (rows [][]string) {
 			rows = append(rows, []string{"+ " + now.Kind, now.Name, describe(*now)})
 		case now == nil:
 			rows = append(rows, []string{"- " + old.Kind, old.Name, describe(*old)})
+		case describe(*old) == describe(*now):
+			rows = append(rows, []string{"~ " + old.Kind, old.Name, "changed"})
 		default:
 			rows = append(rows, []string{"~ " + old.Kind, old.Name, describe(*old) + " -> " + describe(*now)})
 		}

@@ -18,11 +18,11 @@ func newInspectCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "inspect IMAGE",
-		Short:   "Show what a raw image holds, without booting it",
+		Short:   "Show what a raw image or an update holds, without booting it",
 		Example: "  kiln inspect dist/edge-vm-amd64.img",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			info, err := image.Inspect(cmd.Context(), args[0])
+			info, err := image.Inspect(cmd.Context(), args[0], cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
@@ -60,6 +60,9 @@ func describe(item image.Item) string {
 		version = fmt.Sprintf("%.19s", version)
 	}
 	details := strings.Fields(version + " " + item.Mode)
+	if item.Value != "" {
+		details = append(details, item.Value)
+	}
 	if item.Size > 0 {
 		details = append(details, size(item.Size))
 	}

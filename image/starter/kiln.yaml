@@ -13,8 +13,8 @@ k3s:
   # A channel, or a tag such as v1.35.1+k3s1. kiln.lock pins what it leads to.
   version: stable
 
-# What is not listed is left out. There are also metrics-server, traefik, servicelb, runtimes,
-# network-policy and helm-controller.
+# What is not listed is left out. There are also metrics-server, traefik, servicelb, runtimes
+# and helm-controller. With flannel, network-policy is included without being listed.
 components: [coredns, local-storage]
 
 # Nodes take only updates that one of these keys has signed. Keep a copy of kiln.key, outside git.

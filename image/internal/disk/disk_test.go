@@ -160,7 +160,7 @@ func TestOpenRefusesOtherFiles(t *testing.T) {
 	}
 	_, err := f.WriteAt([]byte("junk"), layout.SlotStart+1024)
 	must(t, err)
-	open("slot A is damaged")
+	open("the root is damaged")
 	must(t, f.Truncate(layout.SlotStart))
 	open("the image is cut short")
 	must(t, f.Truncate(100))

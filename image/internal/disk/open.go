@@ -53,18 +53,27 @@ func Read(r io.ReaderAt, size int64) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	data := io.NewSectionReader(r, slot.Start, slot.Size)
+	image, err := ReadSlot(io.NewSectionReader(r, slot.Start, slot.Size))
+	if err != nil {
+		return nil, err
+	}
+	image.Table = table
+	return image, nil
+}
+
+// ReadSlot reads a root with its hash tree. The Image has no Table.
+func ReadSlot(data io.ReaderAt) (*Image, error) {
 	root, blocks, err := erofs.Open(data)
 	if err != nil {
-		return nil, fmt.Errorf("slot A is damaged: %w", err)
+		return nil, fmt.Errorf("the root is damaged: %w", err)
 	}
-	image := &Image{Table: table, Root: root}
+	image := &Image{Root: root}
 	if image.Volume, err = verity.Identify(data, blocks); err != nil {
-		return nil, fmt.Errorf("the hash tree of slot A is damaged: %w", err)
+		return nil, fmt.Errorf("the hash tree of the root is damaged: %w", err)
 	}
 	text, err := fs.ReadFile(root, layout.ManifestFile[1:])
 	if err != nil {
-		return nil, fmt.Errorf("slot A has no manifest: %w", err)
+		return nil, fmt.Errorf("the root has no manifest: %w", err)
 	}
 	if image.Manifest, err = manifest.Parse(text); err != nil {
 		return nil, err

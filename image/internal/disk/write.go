@@ -53,6 +53,13 @@ func Write(ctx context.Context, out *os.File, in Input) (rootHash string, err er
 	return root.RootHash, explainFullDisk(out, err)
 }
 
+// RootHash returns the root hash that Write would, with the help of an empty file.
+func RootHash(ctx context.Context, scratch *os.File, in Input) (string, error) {
+	in.Progress = nil
+	root, err := writeSlot(ctx, scratch, in)
+	return root.RootHash, err
+}
+
 func write(ctx context.Context, out *os.File, in Input) (root verity.Volume, err error) {
 	if err := out.Truncate(0); err != nil {
 		return root, err

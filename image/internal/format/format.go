@@ -50,7 +50,7 @@ func (s Source) Write(ctx context.Context, f Format, path string) error {
 	if !slices.Contains(All, f) {
 		return fmt.Errorf("there is no format %q", f)
 	}
-	step := s.Progress.Start("writing "+path, s.Size)
+	step := s.Progress.Start("writing "+filepath.Base(path), s.Size)
 	defer step.End()
 	in := io.TeeReader(cancellable{ctx, io.NewSectionReader(s.Data, 0, s.Size)}, step)
 	return WriteFile(path, func(out *os.File) error {

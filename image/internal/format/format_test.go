@@ -163,34 +163,6 @@ func TestFailureKeepsTheLastFile(t *testing.T) {
 	}
 }
 
-func TestSumsKeepOtherBoards(t *testing.T) {
-	t.Chdir(t.TempDir())
-	build := func(content string, names ...string) {
-		t.Helper()
-		sums := Sums{}
-		for _, name := range names {
-			err := WriteFile(name, func(out *os.File) error {
-				_, err := out.WriteString(content)
-				return errors.Join(err, sums.AddWhileSyncing(t.Context(), name, out))
-			})
-			if err != nil {
-				t.Fatal(err)
-			}
-		}
-		if err := sums.Write("."); err != nil {
-			t.Fatal(err)
-		}
-	}
-	build("old", "b.img", "a.img", "gone.img")
-	if err := os.Remove("gone.img"); err != nil {
-		t.Fatal(err)
-	}
-	build("new", "b.img")
-	if got := string(run(t, "sha256sum", "--strict", "-c", sumsFile)); got != "a.img: OK\nb.img: OK\n" {
-		t.Errorf("sha256sum says %q", got)
-	}
-}
-
 func TestSumOfASparseFile(t *testing.T) {
 	t.Chdir(t.TempDir())
 	sums := Sums{}

@@ -28,7 +28,13 @@ type RawFile struct {
 	temporary bool
 }
 
-// Close closes the file, and removes it if OpenRaw made it.
+// TempRaw returns an empty temporary file.
+func TempRaw() (*RawFile, error) {
+	file, err := os.CreateTemp("", "kiln-*.img")
+	return &RawFile{File: file, temporary: true}, err
+}
+
+// Close closes the file, and removes it if it is temporary.
 func (r *RawFile) Close() error {
 	err := r.File.Close()
 	if r.temporary {
@@ -67,12 +73,11 @@ func asRaw(ctx context.Context, f *os.File, report *progress.Reporter) (*RawFile
 	}
 	step := report.Start("expanding "+f.Name(), size)
 	defer step.End()
-	out, err := os.CreateTemp("", "kiln-*.img")
+	raw, err := TempRaw()
 	if err != nil {
 		return nil, err
 	}
-	raw := &RawFile{File: out, temporary: true}
-	raw.Size, err = expand(ctx, out, io.TeeReader(io.NewSectionReader(f, 0, size), step), string(head) == xzMagic)
+	raw.Size, err = expand(ctx, raw.File, io.TeeReader(io.NewSectionReader(f, 0, size), step), string(head) == xzMagic)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot expand %s: %w", f.Name(), err), raw.Close())
 	}

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moby/sys/atomicwriter"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -60,27 +59,21 @@ func (f sparseFile) ReadAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// Write puts the hashes in the sumsFile of dir. Lines for other files stay while those exist.
-func (s Sums) Write(dir string) error {
-	sums, err := readSums(dir)
-	if err != nil {
-		return err
+// text returns the content of a sumsFile.
+func (s Sums) text() (text []byte) {
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		text = fmt.Appendf(text, "%s  %s\n", s[name], name)
 	}
-	maps.Copy(sums, s)
-	var text []byte
-	for _, name := range slices.Sorted(maps.Keys(sums)) {
-		text = fmt.Appendf(text, "%s  %s\n", sums[name], name)
-	}
-	path := filepath.Join(dir, sumsFile)
-	return writeError(path, atomicwriter.WriteFile(path, text, 0o644))
+	return text
 }
 
-func readSums(dir string) (map[string]string, error) {
+// readSums returns the lines of a folder's sumsFile whose files exist.
+func readSums(dir string) (Sums, error) {
 	text, err := os.ReadFile(filepath.Join(dir, sumsFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	sums := map[string]string{}
+	sums := Sums{}
 	for line := range strings.Lines(string(text)) {
 		sum, name, ok := strings.Cut(strings.TrimRight(line, "\r\n"), "  ")
 		if _, err := os.Stat(filepath.Join(dir, name)); ok && err == nil {

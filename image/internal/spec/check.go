@@ -78,11 +78,19 @@ func (c *checker) identity() {
 	} else if !imageName.MatchString(s.Name) {
 		c.errorf("name", "name %q must be up to 63 ASCII letters and digits, with dots, dashes or underscores between them", s.Name)
 	}
-	if version, err := semver.NewVersion(strings.TrimPrefix(s.Version, "V")); err != nil {
-		c.errorf("version", "version %q is not a semantic version; write it like 1.0.0", s.Version)
-	} else {
-		s.Version = version.String()
+	if err := s.SetVersion(s.Version); err != nil {
+		c.errorf("version", "%v", err)
 	}
+}
+
+// SetVersion gives the image a semantic version, in its usual form.
+func (s *Spec) SetVersion(text string) error {
+	version, err := semver.NewVersion(strings.TrimPrefix(text, "V"))
+	if err != nil {
+		return fmt.Errorf("version %q is not a semantic version; write it like 1.0.0", text)
+	}
+	s.Version = version.String()
+	return nil
 }
 
 func (c *checker) k3s() {

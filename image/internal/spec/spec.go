@@ -35,6 +35,8 @@ type Spec struct {
 	Files   Path              `yaml:"files"`
 	Config  Path              `yaml:"config"`
 	Signing Signing           `yaml:"signing"`
+	// Private says that the image reaches only those who may know the secrets in its config.
+	Private bool `yaml:"private"`
 }
 
 // Signing names the keys of updates.

@@ -1,0 +1,82 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"kiln/image/internal/keyscan"
+	"kiln/image/internal/spec"
+	"kiln/image/internal/tree"
+	"kiln/internal/diag"
+	"kiln/internal/layout"
+	"kiln/internal/update"
+	"kiln/overlay"
+)
+
+// refuseSecrets returns an error for each secret in the config that a spec bakes in, unless the image is private.
+func refuseSecrets(s *spec.Spec, config []byte) error {
+	if s.Private {
+		return nil
+	}
+	found := overlay.Secrets(overlay.Source{Name: string(s.Config), Data: config})
+	args := overlay.Source{Name: "cmdline", Data: []byte(strings.Join(s.Kernel.Args, " "))}
+	for _, secret := range overlay.Secrets(args) {
+		secret.At = s.Places.At("kernel.args")
+		found = append(found, secret)
+	}
+	var faults diag.List
+	for _, secret := range found {
+		faults.Errorf(secret.At, "this bakes in %s, which anyone who gets the image or its update can read; "+
+			"move it to each node's own config, or add `private: true` to the spec", secret.Kind)
+	}
+	return faults.Err()
+}
+
+// refuseSigningKey returns an error if an image holds a private key that signs its updates: that of a trusted
+// key, the spec's, or the one in keyFile.
+func (b *builder) refuseSigningKey(ctx context.Context, p *parts, keyFile string) error {
+	keys := slices.Clone(b.spec.Signing.Trusted)
+	for _, file := range []string{"", keyFile} {
+		if key, err := loadKey(file, b.spec); err == nil && !slices.Contains(keys, update.PublicHalf(key)) {
+			keys = append(keys, update.PublicHalf(key))
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	args := tree.File("the command line", 0o644, tree.Text(strings.Join(b.spec.Kernel.Args, " ")), "kernel.args")
+	for _, e := range append(p.Root.Under("/"), args) {
+		// These come from nothing of the user's.
+		if e.Origin == ownOrigin || e.Origin == "k3s" || strings.HasPrefix(e.Origin, "package ") {
+			continue
+		}
+		search := func(string) error { return searchForKey(ctx, e, keys) }
+		var err error
+		if strings.HasPrefix(e.Origin, "image ") {
+			// These are large, and named after their content. An entry records that one is clean.
+			_, err = b.cache.Derive(ctx, "key-search", []any{e.Path, keys}, search)
+		} else {
+			err = search("")
+		}
+		if err != nil {
+			return diag.At(b.spec.At, err)
+		}
+	}
+	return nil
+}
+
+func searchForKey(ctx context.Context, e tree.Entry, keys []string) error {
+	r, err := e.Content.Open()
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if keyscan.Holds(ctx, r, keys) {
+		name, origin := strings.TrimPrefix(e.Path, layout.FactoryDir), strings.TrimSuffix(e.Origin, ":")
+		return fmt.Errorf("%s (from %s) holds the signing key, with which anyone who gets the image could replace "+
+			"every node's system; take it out", name, origin)
+	}
+	return ctx.Err()
+}
