@@ -1,5 +1,5 @@
-// Package addon turns a spec's manifests and charts into one file for each addon, which k3s's
-// deploy controller can apply with no network and no Helm job.
+// Package addon turns a spec's manifests and charts into files that k3s's deploy controller can
+// apply with no network and no Helm job: one for each addon, and one for each group of hooks.
 package addon
 
 import (
@@ -66,6 +66,7 @@ func Render(ctx context.Context, in Input) (Result, error) {
 			return Result{}, err
 		}
 	}
+	r.checkAgainstImage(r.objects)
 	r.warnOfHints()
 	for _, d := range r.findings {
 		if d.Severity == diag.Warning {
@@ -86,6 +87,8 @@ type renderer struct {
 	findings diag.List
 	claims   map[identity]claim
 	hints    []imageUse
+	// objects are those of all addons so far, and of their releases.
+	objects []object
 	// customAPIs are those that the CRDs read so far define.
 	customAPIs []string
 }
@@ -94,34 +97,48 @@ func (r *renderer) render(ctx context.Context, a spec.Addon) error {
 	if a.Mode == "" {
 		a.Mode = manifest.ModeApply
 	}
-	var objects, running []object
+	var written []object
 	for _, m := range a.Manifests {
-		objects = append(objects, r.readManifest(ctx, m)...)
+		written = append(written, r.readManifest(ctx, m)...)
 	}
-	r.customAPIs = append(r.customAPIs, definedAPIs(objects)...)
+	r.customAPIs = append(r.customAPIs, definedAPIs(written)...)
+	var installed installation
 	if a.Chart != nil {
-		installed, err := r.installChart(ctx, a)
-		if err != nil {
+		var err error
+		if installed, err = r.installChart(ctx, a); err != nil {
 			return err
 		}
-		objects, running = append(objects, installed.objects...), installed.indirect
-		r.customAPIs = append(r.customAPIs, definedAPIs(slices.Concat(installed.objects, running))...)
+		r.customAPIs = append(r.customAPIs, definedAPIs(slices.Concat(installed.objects, installed.indirect))...)
+	}
+	objects := slices.Concat(written, installed.objects)
+	for _, o := range objects {
+		protect(o, a)
 	}
 	objects = r.claim(a.Name, objects)
 	for _, o := range objects {
 		r.checkSchema(o)
-		r.checkHelmChart(o)
-		protect(o, a)
 	}
+	all := slices.Concat(objects, installed.indirect)
+	r.objects = append(r.objects, all...)
 	slices.SortStableFunc(objects, func(a, b object) int { return applyRank(a) - applyRank(b) })
-	text, err := encode(objects)
-	if err != nil {
-		return err
+	entry := manifest.Addon{Name: a.Name, Mode: a.Mode, Images: r.collectImages(a, all)}
+	groups, rest := installed.stage(a.Name, objects, written)
+	for _, g := range groups {
+		entry.Hooks = append(entry.Hooks, g.Hook)
+		if err := r.addFile(a, g.Name, g.objects); err != nil {
+			return err
+		}
 	}
+	r.result.Addons = append(r.result.Addons, entry)
+	return r.addFile(a, a.Name, rest)
+}
+
+func (r *renderer) addFile(a spec.Addon, name string, objects []object) error {
+	text, err := encode(objects)
 	// An addon may hold Secrets.
-	r.result.Entries = append(r.result.Entries, tree.File(path.Join(layout.AddonsDir, a.Name+".yaml"), 0o600, tree.Bytes(text), "addon "+a.Name))
-	r.result.Addons = append(r.result.Addons, manifest.Addon{Name: a.Name, Mode: a.Mode, Images: r.collectImages(a, append(objects, running...))})
-	return nil
+	file := tree.File(path.Join(layout.AddonsDir, name+".yaml"), 0o600, tree.Bytes(text), "addon "+a.Name)
+	r.result.Entries = append(r.result.Entries, file)
+	return err
 }
 
 // applyRank puts first what other objects need. k3s applies kinds in the order in which they appear.
@@ -133,10 +150,4 @@ func applyRank(o object) int {
 		return 1
 	}
 	return 2
-}
-
-func (r *renderer) checkHelmChart(o object) {
-	if o.group() == helmGroup && !slices.Contains(r.Components, helmController) {
-		r.findings.Errorf(o.at(), "a %s does nothing without k3s's Helm controller; add %s to components", o.kind(), helmController)
-	}
 }

@@ -164,7 +164,9 @@ func TestFaults(t *testing.T) {
 		{text: pod("imagePullpolicy: Never"), warning: `a.yaml:8: a Pod has no field spec.containers[0].imagePullpolicy, so Kubernetes will ignore it; did you mean "imagePullPolicy"?`},
 		{text: doc("apps/v1", "Deploymnet", "name: a"), warning: `did you mean "Deployment"?`},
 		{text: configMap("a") + "data:\n  k: a\n  k: b\n", warning: "a.yaml:7: k is already set on line 6"},
-		{text: "# nothing\n", warning: "a.yaml: holds no objects"},
+		{text: "# nothing\n", err: "a.yaml: holds no objects"},
+		{text: "", err: "a.yaml: holds no objects"},
+		{text: "apiVersion: v1\nkind: List\nitems: []\n", err: "a.yaml: holds no objects"},
 		{text: pod("image: nginx"), warning: "a.yaml:8: nginx has the tag latest and no pull policy"},
 		{text: pod("image: nginx:1\n    imagePullPolicy: Always"), warning: "a.yaml:9: nginx:1 has the pull policy Always"},
 		{text: pod("image: nginx\n    imagePullPolicy: IfNotPresent")},
@@ -179,6 +181,19 @@ func TestFaults(t *testing.T) {
 			t.Errorf("the error shows a secret: %s", out.err)
 		}
 	}
+}
+
+func TestNetworkPolicyNeedsAnEnforcer(t *testing.T) {
+	policy := doc("networking.k8s.io/v1", "NetworkPolicy", "name: deny")
+	p := newProject(t, chartWith(policy, files{"a.yaml": policy}))
+	p.in.Components = []string{helmController}
+	for _, addon := range []string{oneFile, oneChart, "{name: app, chart: {path: web, install: cluster}}"} {
+		expect(t, addon, p.render(addon).err, ".yaml:2: nothing would enforce NetworkPolicy default/deny")
+	}
+	p.in.Flannel = "none"
+	expect(t, "with another CNI", p.render(oneFile).err, "")
+	p.in.Components, p.in.Flannel = []string{"network-policy"}, ""
+	expect(t, "with k3s's enforcer", p.render(oneFile).err, "")
 }
 
 func TestAddonNames(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 
 	"kiln/image/internal/spec"
 	"kiln/internal/diag"
+	"kiln/internal/kubeobject"
 )
 
 // maxReleaseName is Helm's limit.
@@ -33,6 +34,9 @@ type release struct {
 // installation is what a chart adds to its addon.
 type installation struct {
 	objects []object
+	hooks   []hook
+	// crds are those of its crds folder, which Helm installs before any hook.
+	crds []object
 	// indirect are the objects that k3s's Helm controller will make.
 	indirect []object
 }
@@ -50,13 +54,18 @@ func (r *renderer) installChart(ctx context.Context, a spec.Addon) (installation
 		return installation{}, err
 	}
 	if len(objects) == 0 && r.findings.Err() == nil {
-		r.findings.Warnf(rel.at, "chart %s renders no objects; check its values", rel.chart.Name())
+		r.findings.Errorf(rel.at, "chart %s renders no objects, so nodes would delete all that it made; "+
+			"check its values, or remove the addon", rel.chart.Name())
+	}
+	objects, hooks, err := adoptHooks(objects)
+	if err != nil {
+		return installation{}, err
 	}
 	if !slices.Contains([]string{"default", "kube-system", "kube-public", "kube-node-lease"}, rel.namespace) {
 		body := map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]any{"name": rel.namespace}}
 		objects = append(objects, object{body: body, source: rel.at, implied: true})
 	}
-	return installation{objects: objects}, nil
+	return installation{objects: objects, hooks: hooks, crds: readCRDs(rel.chart, new(diag.List))}, nil
 }
 
 func (r *renderer) newRelease(ctx context.Context, a spec.Addon) (release, error) {
@@ -64,7 +73,7 @@ func (r *renderer) newRelease(ctx context.Context, a spec.Addon) (release, error
 	if len(rel.name) > maxReleaseName {
 		return rel, diag.Errorf(a.At, "the name of an addon with a chart is its release's, which Helm limits to %d characters; shorten it", maxReleaseName)
 	}
-	if !dnsLabel.MatchString(rel.namespace) {
+	if !kubeobject.DNSLabel.MatchString(rel.namespace) {
 		return rel, diag.Errorf(rel.at, "Kubernetes would reject the namespace %q; use up to 63 lower-case letters, digits and inner hyphens", rel.namespace)
 	}
 	var err error
@@ -75,7 +84,7 @@ func (r *renderer) newRelease(ctx context.Context, a spec.Addon) (release, error
 		return rel, diag.Errorf(rel.at, "%s", oneLine(err))
 	}
 	rel.capabilities = r.capabilities()
-	rel.values, err = readValues(a.Chart, rel.chart.Values, &r.findings)
+	rel.values, err = readValues(a.Chart, &r.findings)
 	return rel, err
 }
 
@@ -89,6 +98,9 @@ func (r *renderer) loadChart(ctx context.Context, c *spec.Chart) (*chart.Chart, 
 		path = blob.Path
 	} else if filepath.Base(path) == chartutil.ChartfileName {
 		path = filepath.Dir(path)
+	}
+	if err := checkChartBulk(path); err != nil {
+		return nil, err
 	}
 	loaded, err := loader.Load(path)
 	if errors.Is(err, os.ErrNotExist) {

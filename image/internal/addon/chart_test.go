@@ -13,6 +13,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,10 +23,12 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/static"
+	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
 	"helm.sh/helm/v3/pkg/chartutil"
 
 	"kiln/image/internal/lock"
+	"kiln/internal/yamldoc"
 )
 
 const (
@@ -72,7 +75,7 @@ func TestChartObjects(t *testing.T) {
 func TestWhatAChartSees(t *testing.T) {
 	for expression, want := range map[string]string{
 		`.Values.m | toJson`: `{"chart":1,"file":"a","inline":"b","second":true}`,
-		`list (kindOf .Values.count) .Values.word .Values.day .Values.ports`: "[float64 no 2026-01-31 map[80:web]]",
+		`list (kindOf .Values.count) .Values.word .Values.day .Values.ports`: "[float64 false 2026-01-31 map[80:web]]",
 		`.Capabilities.KubeVersion.Version`:                                  "v1.35.1+k3s1",
 		`.Capabilities.APIVersions.Has "policy/v1/PodDisruptionBudget"`:      "true",
 		`.Capabilities.APIVersions.Has "policy/v1beta1"`:                     "false",
@@ -90,26 +93,95 @@ func TestWhatAChartSees(t *testing.T) {
 	}
 }
 
-func hook(name, events string) string {
-	return doc("batch/v1", "Job", "name: "+name+", annotations: {helm.sh/hook: '"+events+"', helm.sh/hook-weight: '1'}") + "spec: {ttlSecondsAfterFinished: 0}\n"
+func TestInlineValuesReadAsAFileDoes(t *testing.T) {
+	const values = `{new: {enabled: no}, list: [on, Off, y], enabled: "no", quoted: 'yes', mode: 0644, big: 1e3, tag: 1.10, ` +
+		`when: 2026-01-31T10:00:00.50+01:00, 010: key, none: ~, a: &a {b: n}, c: {<<: *a}}`
+	p := newProject(t, chartWith(configMap("c")+"data: {all: {{ toJson .Values | quote }} }", files{
+		"web/values.yaml": "enabled: true", "v.yaml": values,
+	}))
+	inline := p.render("{name: app, chart: {path: web, values: " + values + "}}").objects()[0].text("data", "all")
+	expect(t, "from a file", p.render("{name: app, chart: {path: web, valuesFiles: [v.yaml]}}").objects()[0].text("data", "all"), inline)
+	for _, want := range []string{`"new":{"enabled":false}`, `"list":[true,false,true]`, `"enabled":"no"`, `"mode":420`} {
+		expect(t, "inline", inline, want)
+	}
+	expect(t, "a list", p.render("{name: app, chart: {path: web, values: [a]}}").err, "kiln.yaml:1: values must be a set of")
+}
+
+func TestDenseChartIsRefusedUnparsed(t *testing.T) {
+	dense := "a: [" + strings.Repeat("0,", yamldoc.MaxNodes) + "0]"
+	archive, err := pack(&chart.Chart{Metadata: &chart.Metadata{Name: "sub"}, Raw: []*chart.File{{Name: "values.yaml", Data: []byte(dense)}}})
+	must(t, err)
+	for name, text := range (files{"web/values.yaml": dense, "web/charts/sub/values.yaml": dense, "web/charts/sub.tgz": string(archive)}) {
+		err := newProject(t, chartWith(configMap("c"), files{name: text})).render(oneChart).err
+		expect(t, name, err, name)
+		expect(t, name, err, "holds more than the limit")
+	}
+}
+
+func hookOf(apiVersion, kind, name, events, weight string) string {
+	return doc(apiVersion, kind, "name: "+name+", annotations: {helm.sh/hook: '"+events+"', helm.sh/hook-weight: '"+weight+"'}")
+}
+
+func jobHook(name, events, weight string) string {
+	return hookOf("batch/v1", "Job", name, events, weight) + "spec: {ttlSecondsAfterFinished: 0}\n"
+}
+
+// stages lists the last addon's files in the order of a first install, with each task's hash as #.
+func (o outcome) stages() string {
+	o.t.Helper()
+	list := func(entry int) string {
+		one := o
+		one.Entries = o.Entries[entry : entry+1]
+		if text := one.text(); strings.Contains(text, "helm.sh/hook") || strings.Contains(text, "ttlSeconds") {
+			o.t.Errorf("hooks are still marked:\n%s", text)
+		}
+		return one.listing()
+	}
+	var before, after []string
+	for i, h := range o.Addons[0].Hooks {
+		if h.PostInstall {
+			after = append(after, list(i))
+		} else {
+			before = append(before, list(i))
+		}
+	}
+	all := strings.Join(slices.Concat(before, []string{list(len(o.Entries) - 1)}, after), "\n")
+	return regexp.MustCompile(`-[0-9a-f]{8}\b`).ReplaceAllString(all, "-#")
 }
 
 func TestHooks(t *testing.T) {
 	p := newProject(t, chartWith(configMap("c")+"data: {v: '{{ .Values.v }}'}\n"+
-		hook("setup", "post-install")+hook("migrate", "pre-install, pre-upgrade")+hook("convert", "post-upgrade")+
-		hook("uninstall", "pre-delete")+hook("undo", "post-rollback")+hook("'test-{{ randAlpha 8 | lower }}'", "test")+
-		doc("v1", "ServiceAccount", "name: hooks, annotations: {helm.sh/hook: 'pre-install,post-delete'}"), nil))
-	shape := regexp.MustCompile(`^ServiceAccount default/hooks, ConfigMap default/c, Job default/setup-(\w{8}), Job default/migrate-(\w{8})$`)
-	out := p.render("{name: app, chart: {path: web, values: {v: 1}}}")
-	before := shape.FindStringSubmatch(out.listing())
-	after := shape.FindStringSubmatch(p.render("{name: app, chart: {path: web, values: {v: 2}}}").listing())
-	if before == nil || after == nil || before[1] != after[1] || before[2] == after[2] {
-		t.Errorf("want a new name for migrate alone; got %s, then %v", out.listing(), after)
+		jobHook("setup", "post-install", "-9")+jobHook("migrate", "pre-install, pre-upgrade", "10")+
+		jobHook("wait", "pre-install", "9")+jobHook("both", "pre-install,post-install", "10")+
+		jobHook("schema", "post-install,pre-upgrade", "20")+jobHook("convert", "post-upgrade", "0")+
+		jobHook("uninstall", "pre-delete", "0")+jobHook("undo", "post-rollback", "0")+
+		jobHook("'test-{{ randAlpha 8 | lower }}'", "test", "0")+
+		hookOf("v1", "ServiceAccount", "hooks", "pre-install,post-delete", "-1"), files{
+		"web/crds/thing.yaml": crd("Thing"),
+		"mine.yaml":           doc("v1", "Secret", "name: login") + doc("example.com/v1", "Thing", "name: t"),
+	}))
+	render := func(v string) outcome {
+		return p.render("{name: app, manifests: [mine.yaml], chart: {path: web, namespace: s, values: {v: " + v + "}}}")
 	}
-	if strings.Contains(out.text(), "helm.sh/hook") || strings.Contains(out.text(), "ttlSeconds") {
-		t.Errorf("hooks are still marked:\n%s", out.text())
-	}
+	out := render("1")
+	expect(t, "error", out.err, "")
+	expect(t, "the order", out.stages(), `Namespace s kept, CustomResourceDefinition things.example.com kept, Secret default/login
+ServiceAccount s/hooks, Job s/wait-#
+Job s/both-#
+Job s/migrate-#
+Thing default/t kept, ConfigMap s/c
+Job s/setup-#
+Job s/both-#
+Job s/schema-#`)
 	expect(t, "warnings", out.warnings, "Job convert is a hook for upgrades alone")
+	var rerun []string
+	for i, h := range render("2").Addons[0].Hooks {
+		if h != out.Addons[0].Hooks[i] {
+			rerun = append(rerun, fmt.Sprint(h.Task[:len(h.Task)-8], " ", h.PostUpgrade))
+		}
+	}
+	const jobs = "/apis/batch/v1/namespaces/s/jobs/"
+	expect(t, "after a change", fmt.Sprint(rerun), "["+jobs+"migrate- false "+jobs+"schema- false]")
 }
 
 func TestChartFaults(t *testing.T) {
@@ -120,6 +192,7 @@ func TestChartFaults(t *testing.T) {
 		"in stringData.year of Secret keys":            chartWith(secret+`year: '{{ now | date "2006" }}'`, nil),
 		"(web/templates/t.yaml:1:3): set a host":       chartWith(`{{ required "set a host" .Values.host }}`, nil),
 		"output of web/templates/t.yaml:10: is not va": chartWith(configMap("a")+configMap("b")+"data:\n\tx: y", nil),
+		"chart web renders no objects":                 chartWith("# off", nil),
 		"needs Kubernetes <1.30":                       chartWith("", files{"web/Chart.yaml": chartFile + "kubeVersion: <1.30\n"}),
 		"helm dependency build":                        chartWith("", files{"web/Chart.yaml": chartFile + "dependencies: [{name: db, version: 1.0.0}]\n"}),
 		"is a library chart":                           chartWith("", files{"web/Chart.yaml": chartFile + "type: library\n"}),

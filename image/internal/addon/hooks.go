@@ -1,12 +1,16 @@
 package addon
 
 import (
+	"cmp"
 	"crypto/sha256"
-	"fmt"
+	"encoding/hex"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"kiln/internal/diag"
+	"kiln/internal/manifest"
 )
 
 const hookAnnotation = "helm.sh/hook"
@@ -16,14 +20,19 @@ const maxJobName = 63
 
 func (o object) isHook() bool { return o.get("metadata", "annotations", hookAnnotation) != nil }
 
-// hookOn reports whether an object is a hook for an event such as "install" or "delete".
-func (o object) hookOn(event string) bool {
+// hookAt reports whether an object is a hook for an event such as "pre-install".
+func (o object) hookAt(event string) bool {
 	names := strings.Split(strings.ToLower(o.text("metadata", "annotations", hookAnnotation)), ",")
-	return slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(strings.TrimSpace(name), "-"+event) })
+	return slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(name) == event })
 }
 
-// installable drops the hooks that a first install would not run. A node cannot tell an upgrade from
-// an install, and an upgrade hook commonly fails where there is nothing to upgrade.
+// hookOn reports whether an object is a hook before or after an action such as "install".
+func (o object) hookOn(action string) bool {
+	return o.hookAt("pre-"+action) || o.hookAt("post-"+action)
+}
+
+// installable drops the hooks that a first install would not run. The chart is rendered as a first
+// install, and an upgrade hook commonly fails where there is nothing to upgrade.
 func installable(objects []object, findings *diag.List) []object {
 	return slices.DeleteFunc(objects, func(o object) bool {
 		if !o.isHook() || o.hookOn("install") {
@@ -38,37 +47,136 @@ func installable(objects []object, findings *diag.List) []object {
 
 func (o object) isTask() bool { return o.isBuiltIn() && (o.kind() == "Job" || o.kind() == "Pod") }
 
-// adoptHooks makes ordinary objects of hooks. A Job or Pod cannot be changed, so its name gets a
-// hash: of itself or, if it is also an upgrade hook, of the whole release. A new name is a new run.
-func adoptHooks(objects []object) error {
-	if !slices.ContainsFunc(objects, object.isHook) {
-		return nil
+// hook is an object that Helm would make before or after the rest of its chart.
+type hook struct {
+	object
+	postInstall, postUpgrade bool
+}
+
+// adoptHooks makes ordinary objects of hooks. It returns all objects, and the hooks in Helm's order.
+func adoptHooks(objects []object) ([]object, []hook, error) {
+	marked := slices.DeleteFunc(slices.Clone(objects), func(o object) bool { return !o.isHook() })
+	if len(marked) == 0 {
+		return objects, nil, nil
 	}
 	whole, err := encode(objects)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	for _, o := range objects {
-		if !o.isHook() {
-			continue
+	slices.SortStableFunc(marked, func(a, b object) int {
+		return cmp.Or(cmp.Compare(a.hookWeight(), b.hookWeight()), strings.Compare(a.name(), b.name()))
+	})
+	var hooks []hook
+	for _, o := range marked {
+		h := hook{object: o, postInstall: !o.hookAt("pre-install"), postUpgrade: !o.hookAt("pre-upgrade")}
+		if !o.hookOn("upgrade") {
+			h.postUpgrade = h.postInstall
 		}
+		hooks = append(hooks, h)
 		if o.isTask() {
+			// A new name is a new run, so that of an upgrade hook follows the whole release.
 			text := whole
 			if !o.hookOn("upgrade") {
 				if text, err = encode([]object{o}); err != nil {
-					return err
+					return nil, nil, err
 				}
 			}
-			sum := sha256.Sum256(append([]byte(o.name()), text...))
-			suffix := fmt.Sprintf("-%x", sum[:4])
-			stem := o.name()[:min(len(o.name()), maxJobName-len(suffix))]
-			o.mapping("metadata")["name"] = strings.TrimRight(stem, "-.") + suffix
-			// k3s would make a Job that has been cleaned up anew at each start.
-			delete(o.mapping("spec"), "ttlSecondsAfterFinished")
+			if o.hookAt("pre-install") && o.hookAt("post-install") {
+				again := o
+				again.body = maps.Clone(o.body)
+				again.body["metadata"] = maps.Clone(o.mapping("metadata"))
+				again.adoptTask(append([]byte("post"), text...))
+				objects, hooks = append(objects, again), append(hooks, hook{again, true, true})
+			}
+			o.adoptTask(text)
 		}
 		for _, key := range []string{hookAnnotation, hookAnnotation + "-weight", hookAnnotation + "-delete-policy"} {
 			delete(o.mapping("metadata", "annotations"), key)
 		}
 	}
-	return nil
+	return objects, hooks, nil
+}
+
+func (o object) hookWeight() int {
+	weight, _ := strconv.Atoi(o.text("metadata", "annotations", hookAnnotation+"-weight")) // Helm too takes 0
+	return weight
+}
+
+// adoptTask gives a Job or Pod, which cannot be changed, a name with the hash of text.
+func (o object) adoptTask(text []byte) {
+	suffix := "-" + shortHash(o.name()+string(text))
+	stem := o.name()[:min(len(o.name()), maxJobName-len(suffix))]
+	o.mapping("metadata")["name"] = strings.TrimRight(stem, "-.") + suffix
+	// k3s would make a Job that has been cleaned up anew at each start.
+	delete(o.mapping("spec"), "ttlSecondsAfterFinished")
+}
+
+func shortHash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:4])
+}
+
+// hookGroup is what one file of hooks holds. A node applies it once the one before it has ended.
+type hookGroup struct {
+	manifest.Hook
+	objects []object
+}
+
+// stage parts an addon's objects, of which the user wrote some, into groups of hooks and the rest.
+func (in installation) stage(addon string, objects, written []object) (groups []hookGroup, rest []object) {
+	rest = slices.Clone(objects)
+	take := func(wanted func(object) bool) (taken []object) {
+		rest = slices.DeleteFunc(rest, func(o object) bool {
+			if wanted(o) {
+				taken = append(taken, o)
+			}
+			return wanted(o)
+		})
+		return taken
+	}
+	// Hooks may need what would be there before `helm install`. A custom resource may need the chart.
+	if slices.ContainsFunc(in.hooks, func(h hook) bool { return !h.postInstall || !h.postUpgrade }) {
+		early := map[identity]bool{}
+		for _, o := range slices.Concat(written, in.crds) {
+			early[o.identity()] = o.isBuiltIn()
+		}
+		if first := take(func(o object) bool { return early[o.identity()] || o.kind() == "Namespace" }); first != nil {
+			groups = append(groups, hookGroup{manifest.Hook{Name: addon + "-hook-0"}, first})
+		}
+	}
+	var open *hookGroup
+	for _, h := range in.hooks {
+		same := func(o object) bool { return o.identity() == h.identity() }
+		// Of an object that a chart has twice, the earlier counts.
+		if h.postInstall && countFunc(in.objects, same) > 1 {
+			continue
+		}
+		taken := take(same)
+		if taken == nil {
+			continue
+		}
+		if open == nil || open.Task != "" || open.PostInstall != h.postInstall || open.PostUpgrade != h.postUpgrade {
+			groups = append(groups, hookGroup{Hook: manifest.Hook{PostInstall: h.postInstall, PostUpgrade: h.postUpgrade}})
+			open = &groups[len(groups)-1]
+		}
+		open.objects = append(open.objects, taken...)
+		open.Name, open.Task = addon+"-hook-"+shortHash(h.identity().String()), h.taskPath()
+	}
+	return groups, rest
+}
+
+func countFunc(objects []object, f func(object) bool) int {
+	return len(objects) - len(slices.DeleteFunc(slices.Clone(objects), f))
+}
+
+// taskPath returns where the API keeps a Job or Pod, or "" for any other object.
+func (o object) taskPath() string {
+	below := "/namespaces/" + o.text("metadata", "namespace")
+	switch {
+	case !o.isTask():
+		return ""
+	case o.kind() == "Job":
+		return "/apis/batch/v1" + below + "/jobs/" + o.name()
+	}
+	return "/api/v1" + below + "/pods/" + o.name()
 }

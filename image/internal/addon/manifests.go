@@ -47,7 +47,8 @@ func (r *renderer) readFile(namedAt diag.Pos, file, shownAs string) []object {
 	before := len(r.findings)
 	objects := parse(shownAs, data, &r.findings)
 	if len(objects) == 0 && len(r.findings) == before {
-		r.findings.Warnf(diag.Pos{File: shownAs}, "holds no objects, so nodes will remove any that it held")
+		r.findings.Errorf(diag.Pos{File: shownAs}, "holds no objects, so nodes would delete all that it held; "+
+			"restore it or, if that is meant, remove the file from the addon")
 	}
 	return objects
 }

@@ -3,25 +3,18 @@ package addon
 import (
 	"path"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
 	"kiln/internal/diag"
+	"kiln/internal/kubeobject"
 	"kiln/internal/manifest"
 	"kiln/k3s"
 )
 
-var (
-	dnsLabel     = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
-	dnsSubdomain = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
-)
-
-const maxObjectName = 253
-
 // reservedNames are those that k3s's own manifests and --disable use, and the node's folders.
 func reservedNames() []string {
-	names := []string{"ccm", "rolebindings", "kiln", "zz-kiln-removed"}
+	names := []string{"ccm", "rolebindings", "kiln", "zz-kiln-removed", "zz-kiln-held"}
 	for _, c := range k3s.Components() {
 		if c.Flag == "" {
 			names = append(names, c.Name)
@@ -42,7 +35,7 @@ func (r *renderer) checkNames() {
 		switch {
 		case strings.Contains(a.Name, "."):
 			r.findings.Errorf(a.At, "k3s would cut the addon name %q at its dot; use a hyphen", a.Name)
-		case !dnsLabel.MatchString(a.Name):
+		case !kubeobject.DNSLabel.MatchString(a.Name):
 			r.findings.Errorf(a.At, "k3s would reject the addon name %q; use up to 63 lower-case letters, digits and inner hyphens", a.Name)
 		case slices.Contains(reservedNames(), a.Name):
 			r.findings.Errorf(a.At, "the addon name %q is reserved, as k3s would confuse it with a part of its own; use another, such as my-%[1]s", a.Name)
@@ -56,36 +49,11 @@ func (r *renderer) checkNames() {
 	}
 }
 
-// identity is what makes two objects the same to the API server.
-type identity struct {
-	group, kind, namespace, name string
-}
+type identity = kubeobject.Identity
 
-func (id identity) String() string {
-	return id.kind + " " + strings.TrimPrefix(id.namespace+"/"+id.name, "/")
-}
-
-// clusterKinds are the built-in kinds that have no namespace.
-var clusterKinds = []string{
-	"APIService", "CSIDriver", "CSINode", "CertificateSigningRequest", "ClusterRole", "ClusterRoleBinding",
-	"ClusterTrustBundle", "CustomResourceDefinition", "DeviceClass", "FlowSchema", "IPAddress", "IngressClass",
-	"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "MutatingWebhookConfiguration", "Namespace", "Node",
-	"PersistentVolume", "PriorityClass", "PriorityLevelConfiguration", "ResourceSlice", "RuntimeClass", "ServiceCIDR",
-	"StorageClass", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration",
-	"VolumeAttachment", "VolumeAttributesClass",
-}
-
-func (o object) isClusterWide() bool { return o.isBuiltIn() && slices.Contains(clusterKinds, o.kind()) }
-
-func (o object) identity() identity {
-	id := identity{o.group(), o.kind(), o.text("metadata", "namespace"), o.name()}
-	if o.isClusterWide() {
-		id.namespace = ""
-	} else if id.namespace == "" {
-		id.namespace = "default"
-	}
-	return id
-}
+func (o object) identity() identity  { return o.shared().Identity() }
+func (o object) isBuiltIn() bool     { return o.shared().IsBuiltIn() }
+func (o object) isClusterWide() bool { return o.shared().IsClusterWide() }
 
 // claim records which addon holds an object.
 type claim struct {

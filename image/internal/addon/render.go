@@ -51,7 +51,7 @@ func (rel release) renderStable(findings *diag.List) ([]object, error) {
 		return nil, diag.Errorf(rel.at, "chart %s renders differently each time, in %s; fix these through its values, "+
 			"or set chart.install: cluster and add %s to components", rel.chart.Name(), strings.Join(unstable, ", "), helmController)
 	}
-	return first, adoptHooks(first)
+	return first, nil
 }
 
 // render does what `helm template --include-crds` does. edit, unless nil, first changes the chart.
@@ -73,7 +73,7 @@ func (rel release) render(edit func(*chart.Chart), findings *diag.List) ([]objec
 
 func (rel release) runTemplates(edit func(*chart.Chart), findings *diag.List) ([]object, error) {
 	// Helm and templates change charts and values in place, so each run gets its own.
-	values := copyMapping(rel.values, nil)
+	values := copyMapping(rel.values)
 	files := make([]*loader.BufferedFile, len(rel.chart.Raw))
 	for i, f := range rel.chart.Raw {
 		files[i] = &loader.BufferedFile{Name: f.Name, Data: f.Data}
