@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/Masterminds/semver/v3"
 
+	"kiln/internal/fleet"
 	"kiln/internal/kube"
 )
 
@@ -22,12 +24,12 @@ const (
 	addonEventsPath = eventsPath + "?fieldSelector=involvedObject.kind%3DAddon"
 )
 
-// The ledger is a ConfigMap in which servers say what they hold, and which once addons are seeded.
+// Besides what each server holds, the ledger says which once addons are seeded, and gives the
+// checksums of users' files that are named like omitted components.
 const (
-	ledgerName   = "kiln-addons"
 	ledgerFormat = 1
-	serverPrefix = "server."
 	oncePrefix   = "once."
+	handPrefix   = "hand."
 )
 
 // repairPrefix, before the checksum in an Addon, makes k3s apply the same file again.
@@ -44,7 +46,8 @@ type addon struct {
 
 type metadata struct {
 	kube.Meta
-	Writes []lastWrite `json:"managedFields"`
+	Created time.Time   `json:"creationTimestamp"`
+	Writes  []lastWrite `json:"managedFields"`
 }
 
 type lastWrite struct {
@@ -79,22 +82,13 @@ type event struct {
 	Last    time.Time `json:"lastTimestamp"`
 }
 
-// server is one server's entry in the ledger.
-type server struct {
-	Format  int    `json:"format"`
-	Version string `json:"version"`
-	// Files maps an Addon's name to the checksum of this server's file, or to why there is none.
-	Files map[string]string `json:"files"`
-	// Agentless servers have no Node that could show them to be gone.
-	Agentless bool `json:"agentless,omitempty"`
-}
-
 // cluster is what the API server held at the start of a pass.
 type cluster struct {
 	addons map[string]addon
 	// failures holds the last error of each Addon that has not been applied since.
 	failures map[string]string
 	ledger   map[string]string
+	charts   []helmChart
 }
 
 func (w *watcher) readCluster(ctx context.Context) (cluster, error) {
@@ -107,10 +101,14 @@ func (w *watcher) readCluster(ctx context.Context) (cluster, error) {
 		return cluster{}, err
 	}
 	var ledger configMap
-	if err := w.client.Get(ctx, configMapsPath+"/"+ledgerName, &ledger); err != nil && !kube.IsNotFound(err) {
+	if err := w.client.Get(ctx, configMapsPath+"/"+fleet.AddonLedger, &ledger); err != nil && !kube.IsNotFound(err) {
 		return cluster{}, err
 	}
-	seen := cluster{addons: map[string]addon{}, ledger: ledger.Data}
+	var charts kube.List[helmChart]
+	if err := w.client.Get(ctx, helmChartsPath, &charts); err != nil && !kube.IsNotFound(err) {
+		return cluster{}, err
+	}
+	seen := cluster{addons: map[string]addon{}, ledger: ledger.Data, charts: charts.Items}
 	for _, a := range addons.Items {
 		seen.addons[a.Name] = a
 	}
@@ -150,8 +148,8 @@ func (w *watcher) enter(ctx context.Context, key, value string) error {
 	if w.seen.ledger[key] == value {
 		return nil
 	}
-	entry := configMap{kube.Meta{Name: ledgerName}, map[string]string{key: value}}
-	err := w.client.Patch(ctx, configMapsPath+"/"+ledgerName, kube.MergePatch, entry, nil)
+	entry := configMap{kube.Meta{Name: fleet.AddonLedger}, map[string]string{key: value}}
+	err := w.client.Patch(ctx, configMapsPath+"/"+fleet.AddonLedger, kube.MergePatch, entry, nil)
 	if kube.IsNotFound(err) {
 		return w.client.Create(ctx, configMapsPath, entry)
 	}
@@ -160,7 +158,7 @@ func (w *watcher) enter(ctx context.Context, key, value string) error {
 
 // announce tells the other servers what this one holds.
 func (w *watcher) announce(ctx context.Context) error {
-	entry := server{Format: ledgerFormat, Version: w.Manifest.Version, Files: w.holdings, Agentless: w.isOn("disable-agent")}
+	entry := fleet.Holdings{Format: ledgerFormat, Version: w.Manifest.Version, Files: w.holdings, Agentless: w.isOn("disable-agent")}
 	if w.Hold {
 		entry.Version = "0.0.0-0" // its files are an earlier image's, so it gives way to all
 	}
@@ -168,7 +166,13 @@ func (w *watcher) announce(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.enter(ctx, serverPrefix+w.NodeName, string(text))
+	errs := []error{w.enter(ctx, fleet.ServerPrefix+w.NodeName, string(text))}
+	for name, holding := range w.holdings {
+		if sum := w.seen.addons[name].Spec.Checksum; holding == fleet.ByHand && sum == w.checksumOf(rival(name, w.found.unmarked)) {
+			errs = append(errs, w.enter(ctx, handPrefix+name, sum))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // opponent returns a server that wants an addon otherwise than this one and has no older image,
@@ -176,11 +180,11 @@ func (w *watcher) announce(ctx context.Context) error {
 func (w *watcher) opponent(ctx context.Context, name string) (string, error) {
 	found := ""
 	for key, text := range w.seen.ledger {
-		peerName, isServer := strings.CutPrefix(key, serverPrefix)
+		peerName, isServer := strings.CutPrefix(key, fleet.ServerPrefix)
 		if !isServer || peerName == w.NodeName {
 			continue
 		}
-		var peer server
+		var peer fleet.Holdings
 		understood := json.Unmarshal([]byte(text), &peer) == nil && peer.Format == ledgerFormat
 		if understood && (peer.Files[name] == w.holdings[name] || isOlder(peer.Version, w.Manifest.Version)) {
 			continue

@@ -90,24 +90,29 @@ func (w *watcher) enforce(ctx context.Context, f file, a addon) (State, string, 
 	return Applied, strings.Join(notes, "; "), nil
 }
 
-func (w *watcher) repair(ctx context.Context, f file, a addon, g *guard, harm string) error {
-	// Of several servers that saw the harm, the resource version lets one through.
+// applyAgain has k3s apply a file that has not changed. Of several servers that ask at once, the
+// resource version lets one through.
+func (w *watcher) applyAgain(ctx context.Context, f file, a addon) (asked bool, _ error) {
 	patch := map[string]any{
 		"metadata": kube.Meta{ResourceVersion: a.ResourceVersion},
-		"spec":     map[string]string{"checksum": repairPrefix + g.sum},
+		"spec":     map[string]string{"checksum": repairPrefix + a.Spec.Checksum},
 	}
 	err := w.client.Patch(ctx, addonsPath+"/"+a.Name, kube.MergePatch, patch, nil)
 	if kube.HasCode(err, http.StatusConflict) {
 		w.again = true
-		return nil
+		return false, nil
 	} else if err != nil {
+		return false, err
+	}
+	return true, touch(w.manifestPath(f.Path))
+}
+
+func (w *watcher) repair(ctx context.Context, f file, a addon, g *guard, harm string) error {
+	if asked, err := w.applyAgain(ctx, f, a); !asked || err != nil {
 		return err
 	}
 	for _, t := range g.targets {
 		t.noteRepair()
-	}
-	if err := touch(w.manifestPath(f.Path)); err != nil {
-		return err
 	}
 	return w.emit(ctx, a, "Repairing", harm+"; applying the addon again")
 }
@@ -149,11 +154,8 @@ func readTargets(data []byte, owner string) ([]*target, error) {
 	return targets, nil
 }
 
-// locate finds a kind's resource, and starts to watch it. It fails with 404 for a kind that is gone.
-func (w *watcher) locate(ctx context.Context, g *guard, k kind) (resource, error) {
-	if r, known := g.resources[k]; known {
-		return r, nil
-	}
+// resourceOf finds a kind's resource. It fails with 404 for a kind that is gone.
+func (w *watcher) resourceOf(ctx context.Context, k kind) (resource, error) {
 	base := "/apis/" + k.apiVersion
 	if !strings.Contains(k.apiVersion, "/") {
 		base = "/api/" + k.apiVersion
@@ -170,6 +172,18 @@ func (w *watcher) locate(ctx context.Context, g *guard, k kind) (resource, error
 	}
 	r := list.Resources[i]
 	r.base = base
+	return r, nil
+}
+
+// locate is resourceOf, and starts to watch the resource.
+func (w *watcher) locate(ctx context.Context, g *guard, k kind) (resource, error) {
+	if r, known := g.resources[k]; known {
+		return r, nil
+	}
+	r, err := w.resourceOf(ctx, k)
+	if err != nil {
+		return resource{}, err
+	}
 	g.resources[k] = r
 	changed := func(change kube.Change) {
 		live, sum := object(change.Object), ""
@@ -185,7 +199,7 @@ func (w *watcher) locate(ctx context.Context, g *guard, k kind) (resource, error
 			w.signal()
 		}
 	}
-	w.follow(ctx, base+"/"+r.Name+"?labelSelector="+url.QueryEscape(ownerLabel+"="+g.owner), changed, lost)
+	w.follow(ctx, r.base+"/"+r.Name+"?labelSelector="+url.QueryEscape(ownerLabel+"="+g.owner), changed, lost)
 	return r, nil
 }
 

@@ -1,6 +1,7 @@
 package seed
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -14,26 +15,37 @@ import (
 const (
 	addonFolder     = "kiln"
 	tombstoneFolder = "zz-kiln-removed"
+	// holdFolder has .skip files, each of which hides from k3s the files of its name in any folder.
+	holdFolder = "zz-kiln-held"
 )
 
 const (
-	// marker opens each file that kiln writes. No other file is ever changed or removed.
+	// marker opens each file that kiln writes. No user's file is ever changed or removed.
 	marker    = "# Written by kiln, which replaces or removes this file.\n"
 	tombstone = marker + "# It is empty so that k3s deletes what it once held.\n"
 )
 
 func addonPath(name string) string     { return path.Join(addonFolder, name+".yaml") }
 func tombstonePath(name string) string { return path.Join(tombstoneFolder, name+".yaml") }
+func holdPath(rel string) string       { return path.Join(holdFolder, path.Base(rel)+".skip") }
+
+// duePath is that of a tombstone which k3s does not see yet.
+func duePath(name string) string { return path.Join(tombstoneFolder, name+".due") }
+func isDue(rel string) bool      { return path.Ext(rel) == ".due" }
 
 // folder is what k3s's manifests folder holds, by relative path.
 type folder struct {
 	marked, unmarked []string
-	// skips are the file names that a .skip file hides from k3s.
-	skips []string
+	// staged are files that an official binary wrote. Only Prepare tells them from the unmarked.
+	staged []string
+	// skips are the file names that a user's .skip file hides from k3s, and holds are kiln's .skip files.
+	skips, holds []string
+	// graves are the tombstones, due ones too, by the name of their Addon.
+	graves map[string][]string
 }
 
 func (c Config) scanFolder() (folder, error) {
-	var found folder
+	found := folder{graves: map[string][]string{}}
 	err := c.scanInto(&found, ".", true)
 	return found, unlessMissing(err)
 }
@@ -49,6 +61,10 @@ func (c Config) scanInto(found *folder, dir string, follow bool) error {
 		}
 		name, isSkip := strings.CutSuffix(d.Name(), ".skip")
 		switch {
+		case path.Dir(rel) == holdFolder:
+			found.holds = append(found.holds, rel)
+		case path.Dir(rel) == tombstoneFolder && isMarked(c.manifestPath(rel)):
+			found.graves[addonName(rel)] = append(found.graves[addonName(rel)], rel)
 		case isSkip:
 			found.skips = append(found.skips, name)
 		case !isManifest(name):
@@ -90,15 +106,18 @@ func (c Config) disables(rel string) bool {
 	if c.isOn("disable-cloud-controller") && slices.Contains(disabled, "servicelb") {
 		disabled = append(disabled, "ccm")
 	}
-	stem := strings.TrimSuffix(path.Base(rel), path.Ext(rel))
-	return slices.ContainsFunc(disabled, func(item string) bool { return item == stem || strings.HasPrefix(rel, item+"/") })
+	return slices.ContainsFunc(disabled, func(item string) bool { return item == stem(rel) || strings.HasPrefix(rel, item+"/") })
 }
 
-// tombstoneFor returns where the tombstone of a file goes. That of a disabled file takes the file's
-// own place, where k3s acts on it without making an Addon object.
-func (c Config) tombstoneFor(rel string) string {
-	if c.disables(rel) {
-		return rel
+func stem(rel string) string { return strings.TrimSuffix(path.Base(rel), path.Ext(rel)) }
+
+// withdraw removes those of some files that are kiln's.
+func (c Config) withdraw(rels ...string) error {
+	var errs []error
+	for _, rel := range rels {
+		if isMarked(c.manifestPath(rel)) {
+			errs = append(errs, removeFile(c.manifestPath(rel)))
+		}
 	}
-	return tombstonePath(addonName(rel))
+	return errors.Join(errs...)
 }

@@ -3,16 +3,19 @@
 package seed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"kiln/internal/diag"
 	"kiln/internal/k3stest"
 	"kiln/internal/kube"
 	"kiln/internal/layout"
@@ -39,17 +42,32 @@ func newNode(t *testing.T, server *k3stest.Server) *node {
 	return n
 }
 
-// packagedFor returns k3s's manifests for components, from the root that the binary came in.
-func packagedFor(t *testing.T, components ...string) map[string]string {
-	t.Helper()
-	dir := filepath.Join(strings.TrimSuffix(filepath.Dir(k3stest.Binary(t)), layout.K3sBinDir), layout.PackagedDir)
-	all, packaged := readTree(t, dir), map[string]string{}
-	for _, name := range append(components, "ccm", "rolebindings") {
-		if packaged[name+".yaml"] = all[name+".yaml"]; all[name+".yaml"] == "" {
-			t.Fatalf("%s has no %s.yaml; KILN_TEST_K3S must lie in the unpacked root of the quick start", dir, name)
+// install puts an image in place. Manifests of k3s that it lacks come from the root of the binary.
+func (n *node) install(img image) {
+	n.t.Helper()
+	dir := filepath.Join(strings.TrimSuffix(filepath.Dir(k3stest.Binary(n.t)), layout.K3sBinDir), layout.PackagedDir)
+	all, own := readTree(n.t, dir), img.packaged
+	img.packaged = map[string]string{}
+	for _, name := range append(slices.Clone(img.components), "ccm", "rolebindings") {
+		if name == "helm-controller" {
+			continue
+		}
+		name += ".yaml"
+		if img.packaged[name] = cmp.Or(own[name], all[name]); img.packaged[name] == "" {
+			n.t.Fatalf("%s has no %s; KILN_TEST_K3S must lie in the unpacked root of the quick start", dir, name)
 		}
 	}
-	return packaged
+	img.install(n.t, n.config)
+}
+
+// swap does what the end of a trial does: it brings an image's manifests to a running k3s.
+func (n *node) swap(img image) {
+	n.t.Helper()
+	n.unwatch()
+	n.install(img)
+	_, err := Prepare(*n.config)
+	must(n.t, err)
+	n.watch()
 }
 
 // boot restarts k3s on an image, with k3s_args as a user would write them.
@@ -57,8 +75,7 @@ func (n *node) boot(img image, args ...string) {
 	n.t.Helper()
 	n.unwatch()
 	n.Stop()
-	img.packaged = packagedFor(n.t, img.components...)
-	img.install(n.t, n.config)
+	n.install(img)
 	layer := k3s.Layer{File: "config.yaml"}
 	for _, arg := range append([]string{"server", "--disable-agent", "--data-dir=" + n.DataDir}, args...) {
 		layer.Args = append(layer.Args, k3s.Value{Text: arg})
@@ -82,14 +99,17 @@ func (n *node) watch() {
 	n.client = n.Client()
 	n.statuses.Store(new([]Status))
 	ctx, cancel := context.WithCancel(n.t.Context())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if err := Watch(ctx, *n.config, n.client, func(s []Status) { n.statuses.Store(&s) }); err != nil {
-			n.t.Error(err)
-		}
-	}()
-	n.unwatch = func() { cancel(); <-done }
+	var group sync.WaitGroup
+	run := func(work func() error) {
+		group.Go(func() {
+			if err := work(); err != nil {
+				n.t.Error(err)
+			}
+		})
+	}
+	run(func() error { return Watch(ctx, *n.config, n.client, func(s []Status) { n.statuses.Store(&s) }) })
+	run(func() error { return Spare(ctx, *n.config, func(diag.List) {}) })
+	n.unwatch = func() { cancel(); group.Wait() }
 }
 
 func (n *node) kubectl(args ...string) {

@@ -16,10 +16,16 @@ type image struct {
 	version    string
 	components []string
 	addons     map[string]string
+	hooks      map[string][]hookFile
 	// packaged is nil for an official k3s binary.
 	packaged map[string]string
 	archives []string
 	charts   []string
+}
+
+type hookFile struct {
+	manifest.Hook
+	text string
 }
 
 func newConfig(t *testing.T) *Config {
@@ -37,7 +43,12 @@ func (img image) install(t *testing.T, c *Config) {
 		if !found {
 			mode = manifest.ModeApply
 		}
-		c.Manifest.Addons = append(c.Manifest.Addons, manifest.Addon{Name: name, Mode: mode})
+		entry := manifest.Addon{Name: name, Mode: mode}
+		for _, h := range img.hooks[name] {
+			entry.Hooks = append(entry.Hooks, h.Hook)
+			write(t, c.inImage(layout.AddonsDir, h.Name+".yaml"), h.text)
+		}
+		c.Manifest.Addons = append(c.Manifest.Addons, entry)
 		write(t, c.inImage(layout.AddonsDir, name+".yaml"), text)
 	}
 	for name, text := range img.packaged {

@@ -1,6 +1,7 @@
 package seed
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -23,33 +24,55 @@ func (s *seeder) seedManifests() error {
 	if err != nil {
 		return err
 	}
-	byHand := slices.DeleteFunc(slices.Clone(found.unmarked), s.wasSeeded)
+	s.setAsideStaged(&found)
 	files = append(files, s.addonFiles()...)
 	var errs []error
 	for i := range files {
-		s.classify(&files[i], found, byHand)
+		s.classify(&files[i], files[:i], found)
 		errs = append(errs, s.place(files[i], found))
 	}
-	errs = append(errs, s.buryDropped(files, found, byHand), s.rescue(byHand))
 	s.next.Files = files
-	return errors.Join(errs...)
+	errs = append(errs, s.buryDropped(files, found), s.holdBack(files, found))
+	return errors.Join(append(errs, s.spare(&s.warnings))...)
 }
 
-// wasSeeded reports whether a component had this file at the last start. If an official binary
-// wrote it, it has no marker.
-func (s *seeder) wasSeeded(rel string) bool {
-	return slices.ContainsFunc(s.last.Files, func(f file) bool {
-		return f.Path == rel && f.Component != "" && (f.Inactive == "" || f.Inactive == Skipped)
+// setAsideStaged tells from users' files those that an official binary wrote at the last start,
+// which have no marker either.
+func (s *seeder) setAsideStaged(found *folder) {
+	if slices.Contains(found.marked, "rolebindings.yaml") {
+		return
+	}
+	found.unmarked = slices.DeleteFunc(found.unmarked, func(rel string) bool {
+		staged := s.wasActive(rel) && path.Dir(rel) != addonFolder && !slices.Contains(s.Written, rel)
+		if staged {
+			found.staged = append(found.staged, rel)
+		}
+		return staged
 	})
 }
 
+// wasActive reports whether the image had this file for k3s at the last start.
+func (s *seeder) wasActive(rel string) bool {
+	return slices.ContainsFunc(s.last.Files, func(f file) bool {
+		return f.Path == rel && (f.Inactive == "" || f.Inactive == Skipped)
+	})
+}
+
+// addonFiles lists each addon before its hooks.
 func (s *seeder) addonFiles() []file {
 	if s.Hold {
 		return slices.DeleteFunc(slices.Clone(s.last.Files), func(f file) bool { return f.Component != "" })
 	}
 	var files []file
 	for _, a := range s.Manifest.Addons {
-		files = append(files, file{Path: addonPath(a.Name), Mode: a.Mode})
+		own := file{Path: addonPath(a.Name), Mode: a.Mode}
+		if len(a.Hooks) > 0 {
+			own.Sequence = a.Name
+		}
+		files = append(files, own)
+		for _, hook := range a.Hooks {
+			files = append(files, file{Path: addonPath(hook.Name), Mode: a.Mode, Sequence: a.Name, Hook: &hook})
+		}
 	}
 	return files
 }
@@ -57,11 +80,16 @@ func (s *seeder) addonFiles() []file {
 func (s *seeder) holds(f file) bool { return s.Hold && f.Component == "" }
 
 // classify decides whether a file is to be applied.
-func (s *seeder) classify(f *file, found folder, byHand []string) {
+func (s *seeder) classify(f *file, earlier []file, found folder) {
 	if s.holds(*f) {
 		return
 	}
-	f.Rival = rival(f.name(), byHand)
+	if f.Hook != nil {
+		own := earlier[slices.IndexFunc(earlier, func(other file) bool { return other.Sequence == f.Sequence })]
+		f.Inactive, f.Rival = own.Inactive, own.Rival
+		return
+	}
+	f.Rival = rival(f.name(), found.unmarked)
 	staged := f.Component != "" && s.stagesItself()
 	switch {
 	case s.omits(f.Component) || f.Component != "" && !staged && !s.hasPackaged(f.Path):
@@ -82,27 +110,20 @@ func (c Config) hasPackaged(rel string) bool {
 	return err == nil
 }
 
-// place writes a file, or its tombstone, or makes sure that there is neither.
+// place writes a file, or buries it, or makes sure that k3s sees nothing of it.
 func (s *seeder) place(f file, found folder) error {
-	removeMarked := func(rel string) error {
-		if !slices.Contains(found.marked, rel) {
-			return nil
-		}
-		return removeFile(s.manifestPath(rel))
-	}
-	gone := f.isGone()
 	switch {
-	case f.Mode == manifest.ModeOnce, f.Inactive == Clash, gone && f.Rival != "":
+	case f.Mode == manifest.ModeOnce, f.Inactive == Clash:
 		// Only the cluster knows whether a once addon has been seeded, so Watch writes its file.
-		return errors.Join(removeMarked(f.Path), removeMarked(tombstonePath(f.name())))
+		return errors.Join(s.withdraw(f.Path), s.withdraw(found.graves[f.name()]...))
 	case s.holds(f):
 		return nil
-	case gone && (s.disables(f.Path) || s.wasSeeded(f.Path) || slices.Contains(found.marked, f.Path)):
-		return s.bury(f.Path)
-	case gone:
+	case f.isGone() && (s.wasActive(f.Path) || slices.Contains(found.marked, f.Path)):
+		return s.bury(f.Path, found)
+	case f.isGone():
 		return nil
 	}
-	if err := removeMarked(tombstonePath(f.name())); err != nil {
+	if err := s.withdraw(found.graves[f.name()]...); err != nil {
 		return err
 	}
 	if f.Component != "" && s.stagesItself() {
@@ -112,7 +133,14 @@ func (s *seeder) place(f file, found folder) error {
 	if err != nil {
 		return fmt.Errorf("cannot seed %s: %w", f.name(), err)
 	}
-	return writeFile(s.manifestPath(f.Path), content)
+	if f.Sequence == "" {
+		return writeFile(s.manifestPath(f.Path), content)
+	}
+	// Watch writes it in its turn. Until then an older one would take back objects that have moved.
+	if old, _ := os.ReadFile(s.manifestPath(f.Path)); bytes.Equal(old, content) {
+		return nil
+	}
+	return s.withdraw(f.Path)
 }
 
 // content returns what a file is to hold.
@@ -128,56 +156,72 @@ func (c Config) content(f file) ([]byte, error) {
 	return c.fill(append([]byte(marker), template...))
 }
 
-// bury replaces a file, present or not, by its tombstone.
-func (c Config) bury(rel string) error {
-	grave := c.tombstoneFor(rel)
-	if err := writeFile(c.manifestPath(grave), []byte(tombstone)); err != nil || grave == rel {
+// bury takes a file away from k3s, if it is there, and leaves word for Watch to remove its objects.
+func (c Config) bury(rel string, found folder) error {
+	if err := writeFile(c.manifestPath(duePath(addonName(rel))), []byte(tombstone)); err != nil {
 		return err
 	}
-	return removeFile(c.manifestPath(rel))
+	return c.unseed(rel, found)
+}
+
+// unseed removes a file unless it is a user's. Of a staged one it keeps a copy, as nothing shows
+// whether a user has edited it.
+func (c Config) unseed(rel string, found folder) error {
+	if !slices.Contains(found.staged, rel) {
+		return c.withdraw(rel)
+	}
+	return moveFile(c.manifestPath(rel), filepath.Join(c.DataDir, "server", "manifests-disabled", rel))
 }
 
 // buryDropped removes what earlier images seeded and this one lacks.
-func (s *seeder) buryDropped(files []file, found folder, byHand []string) error {
+func (s *seeder) buryDropped(files []file, found folder) error {
+	var errs []error
+	for name, graves := range found.graves {
+		if rival(name, found.unmarked) != "" {
+			errs = append(errs, s.withdraw(slices.DeleteFunc(slices.Clone(graves), isDue)...))
+		}
+	}
 	if s.Hold {
-		return nil
+		return errors.Join(errs...)
 	}
 	earlier := slices.Clone(s.last.Files)
 	for _, rel := range found.marked {
-		if path.Dir(rel) != tombstoneFolder && !slices.ContainsFunc(earlier, func(f file) bool { return f.Path == rel }) {
+		if !slices.ContainsFunc(earlier, func(f file) bool { return f.Path == rel }) {
 			earlier = append(earlier, file{Path: rel})
 		}
 	}
-	var errs []error
 	for _, old := range earlier {
 		i := slices.IndexFunc(files, func(f file) bool { return f.name() == old.name() })
 		switch {
 		case i >= 0 && files[i].Path == old.Path:
-		case i < 0 && old.Mode != manifest.ModeOnce && old.Inactive != Clash && rival(old.name(), byHand) == "":
-			errs = append(errs, s.bury(old.Path))
-		case slices.Contains(found.marked, old.Path):
-			errs = append(errs, removeFile(s.manifestPath(old.Path)))
-		}
-	}
-	for _, rel := range found.marked {
-		if path.Dir(rel) == tombstoneFolder && rival(addonName(rel), byHand) != "" {
-			errs = append(errs, removeFile(s.manifestPath(rel)))
+		case i < 0 && old.Mode != manifest.ModeOnce && old.Inactive != Clash && rival(old.name(), found.unmarked) == "":
+			errs = append(errs, s.bury(old.Path, found))
+		default:
+			errs = append(errs, s.unseed(old.Path, found))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// rescue copies the hand-placed files that k3s will delete for bearing an omitted component's name.
-func (s *seeder) rescue(byHand []string) error {
-	var errs []error
-	for _, rel := range byHand {
-		if !s.disables(rel) || !s.omits(addonName(rel)) && !s.omits(path.Dir(rel)) {
-			continue
+// holdBack hides files from k3s: under Hold the components', which an official binary writes
+// whatever kiln does, and a user's until Watch has removed the component whose name it takes.
+func (s *seeder) holdBack(files []file, found folder) error {
+	var holds []string
+	for _, f := range files {
+		switch {
+		case !isComponent(f.Component):
+		case s.Hold && f.Inactive == "":
+			holds = append(holds, holdPath(f.Path))
+		case f.Rival != "" && isMarked(s.manifestPath(duePath(f.name()))):
+			holds = append(holds, holdPath(f.Rival))
 		}
-		saved := filepath.Join(s.DataDir, "server", "manifests-disabled", rel)
-		errs = append(errs, copyFile(s.manifestPath(rel), saved))
-		s.warnings.Warnf(diag.Pos{File: s.manifestPath(rel)},
-			"k3s deletes this file and its objects, because it has the name of a component that the image omits; put it back from %s under another name", saved)
+	}
+	errs := []error{s.withdraw(slices.DeleteFunc(found.holds, func(rel string) bool { return slices.Contains(holds, rel) })...)}
+	if len(holds) > 0 && s.MakeVolatile != nil {
+		errs = append(errs, makeDir(s.manifestPath(holdFolder)), s.MakeVolatile(s.manifestPath(holdFolder)))
+	}
+	for _, rel := range holds {
+		errs = append(errs, writeFile(s.manifestPath(rel), []byte(marker)))
 	}
 	return errors.Join(errs...)
 }

@@ -55,8 +55,11 @@ func (c Config) stagesItself() bool {
 	return err != nil
 }
 
+// isComponent tells those of the catalogue from k3s's own roles, which every image has.
+func isComponent(name string) bool { return slices.Contains(k3s.ComponentNames(), name) }
+
 func (c Config) omits(component string) bool {
-	return slices.Contains(k3s.ComponentNames(), component) && !slices.Contains(c.Manifest.Components, component)
+	return isComponent(component) && !slices.Contains(c.Manifest.Components, component)
 }
 
 var placeholder = regexp.MustCompile(`%\{[A-Z_]+\}%`)

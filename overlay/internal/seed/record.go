@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -13,6 +14,8 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"kiln/internal/diag"
+	"kiln/internal/layout"
+	"kiln/internal/manifest"
 )
 
 const recordFormat = 1
@@ -38,6 +41,9 @@ type file struct {
 	Inactive State `json:"inactive,omitempty"`
 	// Rival is the hand-placed file that is in the way.
 	Rival string `json:"rival,omitempty"`
+	// Sequence names the addon, if that has hooks. Hook is nil for the addon's own file.
+	Sequence string         `json:"sequence,omitempty"`
+	Hook     *manifest.Hook `json:"hook,omitempty"`
 }
 
 func (f file) name() string { return addonName(f.Path) }
@@ -49,6 +55,19 @@ func (f file) isGone() bool { return f.Inactive == omitted || f.Inactive == Disa
 func addonName(file string) string {
 	name, _, _ := strings.Cut(path.Base(file), ".")
 	return name
+}
+
+// recordFile returns the place of the record. That of a newer image is left for it to come back to,
+// and this image keeps its own beside it.
+func (c Config) recordFile() string {
+	usual := c.inImage(layout.StateDir, "seed.json")
+	var head struct {
+		Format int `json:"format"`
+	}
+	if data, err := os.ReadFile(usual); err == nil && json.Unmarshal(data, &head) == nil && head.Format > recordFormat {
+		return c.inImage(layout.StateDir, fmt.Sprintf("seed-%d.json", recordFormat))
+	}
+	return usual
 }
 
 func (c Config) loadRecord() (record, error) {

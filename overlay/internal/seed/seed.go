@@ -3,7 +3,8 @@
 //
 // That controller makes an Addon object for each manifest file, named after the file, and deletes
 // whatever leaves the file. A file that vanishes deletes nothing. So to remove an addon, this
-// package leaves a tombstone: a file of the same name that holds only a comment.
+// package leaves a tombstone: a file of the same name that holds only a comment. Helm
+// releases are the exception, and are uninstalled by this package.
 package seed
 
 import (
@@ -13,7 +14,6 @@ import (
 	"strings"
 
 	"kiln/internal/diag"
-	"kiln/internal/layout"
 	"kiln/internal/manifest"
 )
 
@@ -29,8 +29,13 @@ type Config struct {
 	// Settings maps k3s's long flag names to their values, files and command line together.
 	// The items of "disable" say which components and addons are disabled.
 	Settings map[string][]string
-	// Hold leaves the addons as they were, while the image is on trial.
+	// Written are the files that the config writes in k3s's manifests folder, by their paths below it.
+	Written []string
+	// Hold leaves the components and addons as they were, until the upgrade to this image has ended.
 	Hold bool
+	// MakeVolatile, unless nil, sees to it that a folder is empty after a reboot. The image that then
+	// runs may be one that knows nothing of what kiln has put there.
+	MakeVolatile func(dir string) error
 }
 
 // Prepare sets up k3s's data folder before k3s starts. The diagnostics are warnings about files
@@ -57,11 +62,11 @@ func (c Config) inImage(elems ...string) string {
 	return filepath.Join(c.Root, filepath.Join(elems...))
 }
 
-func (c Config) recordFile() string { return c.inImage(layout.StateDir, "seed.json") }
+const manifestsFolder = "/server/manifests/"
 
 // manifestPath returns the place of a file in k3s's manifests folder.
 func (c Config) manifestPath(rel string) string {
-	return filepath.Join(c.DataDir, "server", "manifests", rel)
+	return filepath.Join(c.DataDir, manifestsFolder, rel)
 }
 
 // setting returns a flag's last value, or fallback if it has none.

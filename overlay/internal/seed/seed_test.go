@@ -8,6 +8,9 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"kiln/internal/layout"
+	"kiln/internal/manifest"
 )
 
 func TestPrepareManifests(t *testing.T) {
@@ -19,9 +22,12 @@ func TestPrepareManifests(t *testing.T) {
 		hold    bool
 		wipe    bool
 		put     files
+		written []string
 	}
 	hello := image{addons: files{"hello": "v1"}}
 	storage := image{components: []string{"local-storage"}, packaged: files{"local-storage.yaml": "ls"}}
+	official := image{components: []string{"coredns"}}
+	hooked := image{addons: hello.addons, hooks: map[string][]hookFile{"hello": {{manifest.Hook{Name: "hello-hook-0"}, "h"}}}}
 	tests := map[string]struct {
 		starts  []start
 		want    files
@@ -31,25 +37,25 @@ func TestPrepareManifests(t *testing.T) {
 			starts: []start{{image: hello}, {image: image{addons: files{"hello:enforce": "v2"}}}},
 			want:   files{"kiln/hello.yaml": marker + "v2"},
 		},
-		"a dropped addon gets a tombstone that sorts after its new name": {
+		"a dropped addon is due a tombstone": {
 			starts: []start{{image: hello}, {image: image{addons: files{"zzz": "v1"}}}},
-			want:   files{"kiln/zzz.yaml": marker + "v1", "zz-kiln-removed/hello.yaml": tombstone},
+			want:   files{"kiln/zzz.yaml": marker + "v1", "zz-kiln-removed/hello.due": tombstone},
 		},
 		"also when its file is gone": {
 			starts: []start{{image: hello}, {wipe: true}},
-			want:   files{"zz-kiln-removed/hello.yaml": tombstone},
+			want:   files{"zz-kiln-removed/hello.due": tombstone},
 		},
 		"also when the record does not know it": {
 			starts: []start{{put: files{"kiln/hello.yaml": marker + "v1"}}},
-			want:   files{"zz-kiln-removed/hello.yaml": tombstone},
+			want:   files{"zz-kiln-removed/hello.due": tombstone},
 		},
 		"an addon that returns loses its tombstone": {
 			starts: []start{{image: hello}, {}, {image: hello}},
 			want:   files{"kiln/hello.yaml": marker + "v1"},
 		},
-		"a disabled addon is buried in place": {
+		"so is a disabled one": {
 			starts: []start{{image: hello}, {image: hello, disable: "other, hello"}},
-			want:   files{"kiln/hello.yaml": tombstone},
+			want:   files{"zz-kiln-removed/hello.due": tombstone},
 		},
 		"a once addon is withdrawn and never buried": {
 			starts: []start{{image: hello}, {image: image{addons: files{"hello:once": "v1"}}}, {}},
@@ -61,7 +67,7 @@ func TestPrepareManifests(t *testing.T) {
 		},
 		"the end of a trial does": {
 			starts: []start{{image: hello}, {hold: true}, {wipe: true}},
-			want:   files{"zz-kiln-removed/hello.yaml": tombstone},
+			want:   files{"zz-kiln-removed/hello.due": tombstone},
 		},
 		"a hand-placed file of the same name wins": {
 			starts:  []start{{image: hello}, {image: hello, put: files{"mine/hello.v2.YML": "mine"}}},
@@ -69,7 +75,7 @@ func TestPrepareManifests(t *testing.T) {
 			warning: "mine/hello.v2.YML: k3s would take this file and the image's hello for one addon",
 		},
 		"a hand-placed file is not pruned by a tombstone": {
-			starts: []start{{image: hello}, {}, {put: files{"hello.yaml": "mine"}}},
+			starts: []start{{put: files{"hello.yaml": "mine", "zz-kiln-removed/hello.yaml": tombstone}}},
 			want:   files{"hello.yaml": "mine"},
 		},
 		"nor overwritten by a component": {
@@ -86,12 +92,47 @@ func TestPrepareManifests(t *testing.T) {
 			want:   files{"coredns.yaml": "staged"},
 		},
 		"and buried when omitted, present or not": {
-			starts: []start{{image: image{components: []string{"coredns", "traefik"}}}, {disable: "coredns,traefik", put: files{"coredns.yaml": "staged"}}},
-			want:   files{"coredns.yaml": tombstone, "traefik.yaml": tombstone},
+			starts: []start{{image: image{components: []string{"coredns", "traefik"}}}, {put: files{"coredns.yaml": "staged"}}},
+			want:   files{"zz-kiln-removed/coredns.due": tombstone, "zz-kiln-removed/traefik.due": tombstone},
+		},
+		"unless the config has written its own, which waits for the removal": {
+			starts: []start{{image: official}, {put: files{"coredns.yaml": "mine"}, written: []string{"coredns.yaml"}}},
+			want:   files{"coredns.yaml": "mine", "zz-kiln-removed/coredns.due": tombstone, "zz-kiln-held/coredns.yaml.skip": marker},
+		},
+		"a file named like an omitted component is kept": {
+			starts: []start{{put: files{"traefik.yaml": "mine", "metrics-server/a.yaml": "a"}}, {disable: "traefik.yaml"}},
+			want:   files{"traefik.yaml": "mine", "metrics-server/a.yaml": "a"},
+		},
+		"under another name if k3s would delete it": {
+			starts: []start{{disable: "servicelb,traefik,mine", put: files{
+				"servicelb/a.yaml": "a", "apps/traefik.yml": "t", "mine.yaml": "disabled on purpose",
+			}}},
+			want:    files{"servicelb-kept/a.yaml": "a", "apps/traefik-kept.yml": "t", "mine.yaml": "disabled on purpose"},
+			warning: "so it is now apps/traefik-kept.yml",
+		},
+		"a trial hides what an official binary will write": {
+			starts: []start{{image: official}, {image: official, hold: true}},
+			want:   files{"zz-kiln-held/coredns.yaml.skip": marker},
+		},
+		"until its end": {
+			starts: []start{{image: official, hold: true}, {image: official}},
+			want:   files{},
+		},
+		"a fallback undoes the trial's burials": {
+			starts: []start{{image: official}, {hold: true}, {image: official}},
+			want:   files{},
+		},
+		"files that have changed wait for their turn among hooks": {
+			starts: []start{{image: hooked, put: files{"kiln/hello.yaml": marker + "v0", "kiln/hello-hook-0.yaml": marker + "h"}}},
+			want:   files{"kiln/hello-hook-0.yaml": marker + "h"},
+		},
+		"hooks go with their addon": {
+			starts: []start{{image: hooked}, {image: hooked, disable: "hello"}},
+			want:   files{"zz-kiln-removed/hello.due": tombstone, "zz-kiln-removed/hello-hook-0.due": tombstone},
 		},
 		"a file that a new k3s lacks is buried": {
 			starts: []start{{image: image{packaged: files{"ccm.yaml": "c", "old.yaml": "o"}}}, {image: image{packaged: files{"ccm.yaml": "c"}}}},
-			want:   files{"ccm.yaml": marker + "c", "zz-kiln-removed/old.yaml": tombstone},
+			want:   files{"ccm.yaml": marker + "c", "zz-kiln-removed/old.due": tombstone},
 		},
 	}
 	for name, test := range tests {
@@ -105,7 +146,7 @@ func TestPrepareManifests(t *testing.T) {
 					write(t, c.manifestPath(rel), text)
 				}
 				s.image.install(t, c)
-				c.Settings["disable"], c.Hold = []string{s.disable}, s.hold
+				c.Settings["disable"], c.Hold, c.Written = []string{s.disable}, s.hold, s.written
 				found, err := Prepare(*c)
 				must(t, err)
 				warnings = found.String()
@@ -120,22 +161,26 @@ func TestPrepareManifests(t *testing.T) {
 	}
 }
 
-func TestPrepareSavesWhatK3sWillDelete(t *testing.T) {
+func TestPrepareLeavesANewerRecord(t *testing.T) {
+	const newer = `{"format": 2, "files": {"of": "another shape"}}`
 	c := newConfig(t)
-	image{}.install(t, c)
-	c.Settings["disable"] = []string{"traefik,mine"}
-	write(t, c.manifestPath("apps/traefik.yaml"), "my traefik")
-	write(t, c.manifestPath("mine.yaml"), "disabled on purpose")
-	warnings, err := Prepare(*c)
-	must(t, err)
-	saved := readTree(t, filepath.Join(c.DataDir, "server/manifests-disabled"))
-	if diff := cmp.Diff(map[string]string{"apps/traefik.yaml": "my traefik"}, saved); diff != "" || len(warnings) != 1 {
-		t.Errorf("warnings: %ssaved (-want +got):\n%s", warnings, diff)
+	write(t, c.inImage(layout.StateDir, "seed.json"), newer)
+	for _, img := range []image{{addons: map[string]string{"hello": "v1"}}, {}} {
+		must(t, os.RemoveAll(c.manifestPath("")))
+		img.install(t, c)
+		_, err := Prepare(*c)
+		must(t, err)
+	}
+	if got := readTree(t, c.inImage(layout.StateDir))["seed.json"]; got != newer {
+		t.Errorf("the record became %s", got)
+	}
+	if len(readTree(t, c.manifestPath(tombstoneFolder))) != 1 {
+		t.Error("the addon that this image seeded was forgotten")
 	}
 }
 
 func TestPrepareSurvivesADamagedRecord(t *testing.T) {
-	for _, damaged := range []string{"", `{"format": 1, "files": [`, `{"format": 99}`} {
+	for _, damaged := range []string{"", `{"format": 1, "files": [`} {
 		c := newConfig(t)
 		image{addons: map[string]string{"hello": "v1"}}.install(t, c)
 		write(t, c.recordFile(), damaged)

@@ -1,11 +1,11 @@
 package seed
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"kiln/internal/diag"
-	"kiln/k3s"
 )
 
 // State says where an addon or component stands.
@@ -13,9 +13,9 @@ type State string
 
 // The states.
 const (
-	Pending   State = "pending"   // k3s has not applied the file yet
+	Pending   State = "pending"   // k3s has not applied the file yet, or a hook or Helm is at work
 	Applied   State = "applied"   // the cluster has this image's version
-	Failed    State = "failed"    // k3s cannot apply the file, and tries again every 15 seconds
+	Failed    State = "failed"    // k3s cannot apply the file, or a hook or release has failed
 	Repairing State = "repairing" // an enforced object was changed or deleted
 	Seeded    State = "seeded"    // a once addon is now somebody else's
 	Differs   State = "differs"   // the cluster has another server's version
@@ -42,17 +42,17 @@ func (s Status) isAmiss() bool {
 }
 
 // urgency orders states, so that a component of several files shows that of the worst.
-var urgency = []State{Applied, Disabled, Skipped, Differs, Pending, Removing, Clash, Failed}
+var urgency = []State{Applied, Disabled, Skipped, Differs, Repairing, Pending, Removing, Clash, Failed}
 
 // statusList gathers the states of files into those of addons and components.
 type statusList []Status
 
 func (l *statusList) add(f file, state State, note string) {
-	status := Status{Name: f.name(), Mode: f.Mode, State: state, Error: printable(note)}
+	status := Status{Name: cmp.Or(f.Sequence, f.name()), Mode: f.Mode, State: state, Error: printable(note)}
 	if f.Component != "" {
 		status.Name, status.Mode = f.Component, "component"
 		// k3s's own roles are worth a line only when they fail.
-		if state != Failed && state != Clash && !slices.Contains(k3s.ComponentNames(), f.Component) {
+		if state != Failed && state != Clash && !isComponent(f.Component) {
 			return
 		}
 	}
@@ -61,7 +61,8 @@ func (l *statusList) add(f file, state State, note string) {
 	case state == omitted:
 	case i < 0:
 		*l = append(*l, status)
-	case slices.Index(urgency, state) > slices.Index(urgency, (*l)[i].State):
+	case slices.Index(urgency, state) > slices.Index(urgency, (*l)[i].State),
+		state == (*l)[i].State && (*l)[i].Error == "":
 		(*l)[i] = status
 	}
 }

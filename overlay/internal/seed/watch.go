@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"kiln/internal/fleet"
 	"kiln/internal/kube"
 	"kiln/internal/manifest"
 )
@@ -40,12 +41,13 @@ func Watch(ctx context.Context, c Config, client *kube.Client, report func([]Sta
 	}
 	w := &watcher{
 		Config: c, client: client, files: seeded.Files, wake: make(chan struct{}, 1),
-		guards: map[string]*guard{}, differences: map[string]difference{},
+		guards: map[string]*guard{}, differences: map[string]difference{}, failedTasks: map[string]bool{},
 	}
 	defer w.followers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	for _, path := range []string{addonsPath, addonEventsPath, configMapsPath + "?fieldSelector=metadata.name%3D" + ledgerName} {
+	ledgerPath := configMapsPath + "?fieldSelector=metadata.name%3D" + fleet.AddonLedger
+	for _, path := range []string{addonsPath, addonEventsPath, ledgerPath, helmJobsPath} {
 		w.follow(ctx, path, func(kube.Change) { w.signal() }, func() {})
 	}
 	var last []Status
@@ -82,11 +84,15 @@ type watcher struct {
 	followers   sync.WaitGroup
 	guards      map[string]*guard
 	differences map[string]difference
+	failedTasks map[string]bool
 
 	// Of the current pass.
 	seen     cluster
+	found    folder
 	holdings map[string]string
 	again    bool
+	// waiting is set if some addon's own file waits for a hook.
+	waiting bool
 }
 
 // difference says since when an Addon has had a checksum that is not this server's.
@@ -127,6 +133,9 @@ func (w *watcher) look(ctx context.Context) (err error) {
 	if w.seen, err = w.readCluster(ctx); err != nil {
 		return err
 	}
+	if w.found, err = w.scanFolder(); err != nil {
+		return err
+	}
 	w.holdings = w.readHoldings()
 	return w.announce(ctx)
 }
@@ -134,15 +143,19 @@ func (w *watcher) look(ctx context.Context) (err error) {
 // pass compares the cluster with this server's files, and does what that calls for. If look has
 // failed, with blind, it only reports that.
 func (w *watcher) pass(ctx context.Context, blind error) []Status {
-	w.again = false
+	w.again, w.waiting = false, false
 	var statuses statusList
 	for _, f := range w.files {
 		state, note, err := Pending, "", blind
 		switch {
+		case f.Hook != nil:
+			continue
 		case f.Inactive == Clash:
 			state, note = Clash, "rename "+w.manifestPath(f.Rival)
 		case f.Inactive != "":
 			state = f.Inactive
+		case blind == nil && f.Sequence != "":
+			state, note, err = w.advance(ctx, f)
 		case blind == nil && f.Mode == manifest.ModeOnce:
 			state, note, err = w.seedOnce(ctx, f)
 		case blind == nil:
@@ -168,20 +181,33 @@ func (w *watcher) readHoldings() map[string]string {
 	holdings := map[string]string{}
 	for _, f := range w.files {
 		switch {
+		case f.Inactive == omitted && rival(f.name(), w.found.unmarked) != "":
+			holdings[f.name()] = fleet.ByHand
 		case f.isGone():
 		case f.Inactive != "":
 			holdings[f.name()] = string(f.Inactive)
+		case f.Sequence != "" && !w.Hold:
+			// It may not have had its turn. If it cannot be read, reveal says so.
+			content, _ := w.content(f)
+			holdings[f.name()] = checksum(content)
 		case f.Mode == manifest.ModeOnce:
 			holdings[f.name()] = f.Mode
 		default:
-			holdings[f.name()] = missing
-			if data, err := os.ReadFile(w.manifestPath(f.Path)); err == nil {
-				holdings[f.name()] = checksum(data)
-			}
+			holdings[f.name()] = w.checksumOf(f.Path)
 		}
 	}
 	return holdings
 }
+
+func (w *watcher) checksumOf(rel string) string {
+	data, err := os.ReadFile(w.manifestPath(rel))
+	if err != nil {
+		return missing
+	}
+	return checksum(data)
+}
+
+const heldNote = "waits for the end of the upgrade"
 
 // missing stands for the checksum of a file that cannot be read.
 const missing = "missing"
@@ -203,11 +229,17 @@ func (w *watcher) keepInStep(ctx context.Context, f file) (State, string, error)
 	case a.Spec.Checksum == repairPrefix+sum:
 		state, note = w.unapplied(f.name(), Repairing)
 		return state, note, touch(w.manifestPath(f.Path))
-	case a.Spec.Checksum == sum && f.Mode == manifest.ModeEnforce:
-		return w.enforce(ctx, f, a)
 	case a.Spec.Checksum == sum:
-		state, note = w.unapplied(f.name(), Applied)
-		return state, note, nil
+		var err error
+		if state, note = w.unapplied(f.name(), Applied); f.Mode == manifest.ModeEnforce {
+			state, note, err = w.enforce(ctx, f, a)
+		}
+		if state != Applied || note != "" || err != nil {
+			return state, note, err
+		}
+		return w.tendReleases(ctx, f)
+	case w.Hold && isComponent(f.Component):
+		return Pending, heldNote, nil
 	}
 	opponent, err := w.opponent(ctx, f.name())
 	if opponent != "" && state != Failed {
@@ -241,19 +273,32 @@ func touch(name string) error { return os.Chtimes(name, time.Time{}, time.Now())
 
 // seedOnce shows k3s an addon's file until some server has applied it, and never after.
 func (w *watcher) seedOnce(ctx context.Context, f file) (State, string, error) {
-	key, sum := oncePrefix+f.name(), w.seen.addons[f.name()].Spec.Checksum
-	if w.seen.ledger[key] != "" || sum != "" && sum != checksum([]byte(tombstone)) {
-		return Seeded, "", errors.Join(w.withdraw(f.Path), w.enter(ctx, key, string(Seeded)))
+	if w.seen.ledger[oncePrefix+f.name()] != "" || w.wasApplied(f) {
+		return w.markSeeded(ctx, f, f)
 	}
 	state, note := w.unapplied(f.name(), Pending)
 	if w.Hold {
 		return state, note, nil
 	}
+	return state, note, w.reveal(f)
+}
+
+// markSeeded takes a once addon's files away from k3s for good.
+func (w *watcher) markSeeded(ctx context.Context, own file, files ...file) (State, string, error) {
+	errs := []error{w.enter(ctx, oncePrefix+own.name(), string(Seeded))}
+	for _, f := range files {
+		errs = append(errs, w.withdraw(f.Path))
+	}
+	return Seeded, "", errors.Join(errs...)
+}
+
+// reveal shows k3s one of the image's files.
+func (w *watcher) reveal(f file) error {
 	content, err := w.content(f)
 	if err != nil {
-		return state, note, err
+		return err
 	}
-	return state, note, w.offer(f.Path, content)
+	return w.offer(f.Path, content)
 }
 
 // offer writes a file, unless a hand-placed one has come to have its name since Prepare ran.
@@ -266,12 +311,4 @@ func (w *watcher) offer(rel string, content []byte) error {
 		return fmt.Errorf("%s has the same name; rename it", w.manifestPath(other))
 	}
 	return writeFile(w.manifestPath(rel), content)
-}
-
-// withdraw removes a file if it is kiln's.
-func (w *watcher) withdraw(rel string) error {
-	if !isMarked(w.manifestPath(rel)) {
-		return nil
-	}
-	return removeFile(w.manifestPath(rel))
 }

@@ -16,12 +16,14 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
+	"github.com/moby/sys/mountinfo"
 
 	"kiln/internal/diag"
 	"kiln/internal/kube"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
 	"kiln/k3s"
+	"kiln/overlay/internal/host"
 	"kiln/overlay/internal/plan"
 	"kiln/overlay/internal/seed"
 	"kiln/overlay/internal/store"
@@ -84,7 +86,7 @@ func (k *K3s) Start(ctx context.Context, setup *supervisor.Setup) error {
 	if err := errors.Join(err, noteMarks("", setup.Config)); err != nil {
 		faults.Add(diag.Pos{}, err)
 	}
-	k.set(func(f *findings) { f.prepared, f.marks, f.addons = faults, nil, nil })
+	k.set(func(f *findings) { f.prepared, f.moved, f.marks, f.addons = faults, nil, nil, nil })
 	log.Printf("starting k3s %s as %s", setup.Config.Role, diag.Printable(setup.NodeName))
 	_, err = k.systemd.StartUnitContext(ctx, unit, "replace", nil)
 	return err
@@ -158,13 +160,22 @@ func writeSnapshot(root string, setup *supervisor.Setup, flags ...string) error 
 
 func (k *K3s) seedConfig(setup *supervisor.Setup) seed.Config {
 	return seed.Config{
-		Manifest: k.Image,
-		Server:   setup.Config.Role == k3s.Server,
-		NodeName: nodeName(setup),
-		DataDir:  dataDir(setup.Config.Value("data-dir")),
-		Settings: setup.Config.Effective(),
-		Hold:     k.Hold,
+		Manifest:     k.Image,
+		Server:       setup.Config.Role == k3s.Server,
+		NodeName:     nodeName(setup),
+		DataDir:      dataDir(setup.Config.Value("data-dir")),
+		Settings:     setup.Config.Effective(),
+		Hold:         k.Hold,
+		Written:      setup.Config.Manifests,
+		MakeVolatile: mountTmpfs,
 	}
+}
+
+func mountTmpfs(dir string) error {
+	if mounted, err := mountinfo.Mounted(dir); mounted || err != nil {
+		return err
+	}
+	return os.NewSyscallError("mount "+dir, syscall.Mount("tmpfs", dir, "tmpfs", 0, "mode=0700,size=1m"))
 }
 
 func dataDir(setting string) string {
@@ -227,7 +238,7 @@ func kubeletAnswers(ctx context.Context, config *k3s.Config) bool {
 func shareKubeconfig() {
 	const path = k3s.ConfigDir + "/k3s.yaml"
 	if info, err := os.Lstat(path); err == nil && info.Sys().(*syscall.Stat_t).Uid == 0 {
-		_ = os.Lchown(path, layout.LoginID, -1) // tried again at the next look
+		_ = os.Lchown(path, host.LoginID(), -1) // tried again at the next look
 	}
 }
 

@@ -22,9 +22,9 @@ import (
 
 // findings is what the work around k3s has to report.
 type findings struct {
-	lock            sync.Mutex
-	prepared, marks diag.List
-	addons          []seed.Status
+	lock                   sync.Mutex
+	prepared, moved, marks diag.List
+	addons                 []seed.Status
 }
 
 func (k *K3s) set(change func(*findings)) {
@@ -38,7 +38,7 @@ func (k *K3s) set(change func(*findings)) {
 func (k *K3s) Findings() ([]seed.Status, diag.List) {
 	k.lock.Lock()
 	defer k.lock.Unlock()
-	return k.addons, slices.Concat(k.prepared, k.marks)
+	return k.addons, slices.Concat(k.prepared, k.moved, k.marks)
 }
 
 // tend does the work that needs a running k3s, until it is stopped.
@@ -59,6 +59,14 @@ func (k *K3s) tend(ctx context.Context, setup *supervisor.Setup) (stop func()) {
 		})
 	}
 	if servesAPI(setup.Config) {
+		group.Go(func() {
+			persist(ctx, "look after hand-placed manifests", func() error {
+				return seed.Spare(ctx, config, func(moved diag.List) {
+					log.Print(moved)
+					k.set(func(f *findings) { f.moved = moved })
+				})
+			})
+		})
 		withClient("watch the addons", func(client *kube.Client) error {
 			return seed.Watch(ctx, config, client, func(addons []seed.Status) { k.set(func(f *findings) { f.addons = addons }) })
 		})

@@ -1,0 +1,86 @@
+package seed
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/fsnotify/fsnotify"
+
+	"kiln/internal/diag"
+)
+
+// sparedSuffix goes after the name that k3s would delete a file or folder for.
+const sparedSuffix = "-kept"
+
+// Spare renames, until ctx ends, each manifest that appears and that k3s would delete for having an
+// omitted component's name. That is so for servicelb, which has no file to be disabled by, and for
+// a component that the config disables as well.
+func Spare(ctx context.Context, c Config, report func(diag.List)) error {
+	events, err := fsnotify.NewWatcher()
+	if err != nil {
+		return err
+	}
+	defer events.Close()
+	if err := makeDir(c.manifestPath("")); err != nil {
+		return err
+	}
+	for {
+		err := filepath.WalkDir(c.manifestPath(""), func(name string, d fs.DirEntry, err error) error {
+			if err == nil && d.IsDir() {
+				err = events.Add(name)
+			}
+			return unlessMissing(err) // k3s deletes a disabled folder once it is empty
+		})
+		var warnings diag.List
+		err = errors.Join(err, c.spare(&warnings))
+		if len(warnings) > 0 {
+			report(warnings)
+		}
+		if err != nil {
+			return err
+		}
+		for created := false; !created; {
+			select {
+			case <-ctx.Done():
+				return nil
+			case event := <-events.Events:
+				created = event.Has(fsnotify.Create)
+			case <-events.Errors: // events were lost
+				created = true
+			}
+		}
+	}
+}
+
+func (c Config) spare(warnings *diag.List) error {
+	found, err := c.scanFolder()
+	errs := []error{err}
+	for _, rel := range found.unmarked {
+		to := rel
+		if top, below, _ := strings.Cut(rel, "/"); c.omits(top) && c.disables(top+"/") {
+			to = path.Join(top+sparedSuffix, below)
+		}
+		if c.omits(stem(rel)) && c.disables(path.Base(rel)) {
+			to = path.Join(path.Dir(to), stem(rel)+sparedSuffix+path.Ext(rel))
+		}
+		if to == rel {
+			continue
+		}
+		errs = append(errs, moveFile(c.manifestPath(rel), c.manifestPath(to)))
+		warnings.Warnf(diag.Pos{File: c.manifestPath(rel)},
+			"k3s would delete this file for having a disabled component's name, so it is now %s; use another name", to)
+	}
+	return errors.Join(errs...)
+}
+
+func moveFile(from, to string) error {
+	if err := makeDir(filepath.Dir(to)); err != nil {
+		return err
+	}
+	return os.Rename(from, to)
+}
