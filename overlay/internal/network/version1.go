@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"kiln/overlay/internal/unitfile"
 	"kiln/overlay/internal/value"
@@ -112,11 +111,17 @@ func (l *link) readSubnet(v value.Value) {
 	})
 }
 
-// withMask joins an address to the netmask or prefix that stands beside it.
+// withMask joins an address to the netmask or prefix that stands beside it, or to cloud-init's default.
 func withMask(parent, address value.Value) value.Value {
-	text, mask := address.Word(), cmp.Or(parent.Get("netmask").Word(), parent.Get("prefix").Word())
-	if mask != "" && !strings.Contains(text, "/") {
-		text += "/" + mask
+	text := address.Word()
+	if addr, err := netip.ParseAddr(text); err == nil {
+		usual := "24"
+		if addr.IsUnspecified() {
+			usual = "0"
+		} else if addr.Is6() {
+			usual = "64"
+		}
+		text += "/" + cmp.Or(parent.Get("prefix").Word(), parent.Get("netmask").Word(), usual)
 	}
 	return address.WithText(text)
 }
