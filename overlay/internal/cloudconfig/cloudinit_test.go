@@ -107,8 +107,6 @@ func TestUserDataForms(t *testing.T) {
 		{"MIME with CRLF in gzip", one(gzipped(strings.ReplaceAll(multipartConfig, "\n", "\r\n"))), parts},
 		{"MIME cut short", one("Content-Type: multipart/mixed; boundary=X\n\n--X\n\nhostname: h"), "k3s waits\nerror a: is not a whole MIME…\nerror a#1: …"},
 		{"Jinja unused", one("## template: jinja\n#cloud-config\nhostname: h"), "hostname h"},
-		{"Jinja", one("## template: jinja\n#cloud-config\nhostname: {{ x }}"), "k3s waits\nerror a:3: …Jinja…"},
-		{"include", one("#include\nhttps://c.example/x"), "k3s waits\nerror a: …#include…"},
 		{"plain text", one("hostname:h"), "k3s waits\nerror a:1: is not a cloud-config…"},
 	})
 }

@@ -17,7 +17,7 @@ import (
 
 const unitDir = "/etc/systemd/system/"
 
-// mounts holds the mounts by path, and cloud-init's fs_setup.
+// mounts holds the mounts by path, and cloud-init's keys that prepare their disks.
 type mounts struct {
 	byPath map[string]*mount
 	setups list[value.Value]
@@ -31,14 +31,14 @@ type mount struct {
 
 var (
 	typeForm  = regexp.MustCompile(`^[a-z][\w.]*$`)
-	shortDisk = regexp.MustCompile(`^((sd|vd|xvd|hd)[a-z]+\d*|(nvme\d+n|mmcblk|md|sr)\d+(p\d+)?)$`)
+	shortDisk = regexp.MustCompile(`^((sd|vd|xvd|hd)[a-z]+\d*|(nvme\d+n|mmcblk|md|sr)\d+(p\d+)?)(\.\d+)?$`)
 	// reserved are the node's own mount points, which no other may hide.
 	reserved = []string{
 		"/var", "/etc", "/usr", "/bin", "/sbin", "/lib", "/run", "/dev", "/proc", "/sys", "/boot", "/var/lib",
 		layout.StateMount, layout.BootMount, layout.ConfigMount, layout.StateDir,
 	}
 	// formatters names the package that makes each file system.
-	formatters = map[string]string{"ext4": "e2fsprogs", "xfs": "xfsprogs", "btrfs": "btrfs-progs"}
+	formatters = map[string]string{"ext2": "e2fsprogs", "ext3": "e2fsprogs", "ext4": "e2fsprogs", "xfs": "xfsprogs", "btrfs": "btrfs-progs"}
 	helpers    = map[string]string{"nfs": "nfs-common", "nfs4": "nfs-common", "cifs": "cifs-utils"}
 )
 
@@ -56,8 +56,6 @@ func (t *translator) readMounts(v value.Value) {
 		case m.Path == "" && item.IsList():
 			// cloud-init's way to take back an earlier entry.
 			maps.DeleteFunc(t.mounts.byPath, func(_ string, old *mount) bool { return old.Device == m.Device })
-		case strings.HasPrefix(m.Device, "ephemeral"):
-			item.Warnf("is ignored, as kiln does not know a cloud's names for disks; write the device's path")
 		case m.check(item):
 			*entry(&t.mounts.byPath, m.Path) = *m
 		}
@@ -141,7 +139,7 @@ func (m *mount) check(v value.Value) bool {
 		v.Errorf("has a path that is too long for systemd")
 	case m.Format && (formatters[m.Type] == "" || !strings.HasPrefix(m.Device, "/dev/")):
 		v.Errorf("can format only a device under /dev, as ext4, xfs or btrfs")
-	case m.Format && (strings.HasPrefix(m.Device, "/dev/disk/by-label/") || strings.HasPrefix(m.Device, "/dev/disk/by-uuid/")):
+	case m.Format && namesFileSystem(m.Device):
 		v.Errorf("cannot find a blank disk by a label or UUID; name it by its path under /dev/disk/by-id")
 	default:
 		return true
@@ -149,29 +147,15 @@ func (m *mount) check(v value.Value) bool {
 	return false
 }
 
-// applySetup takes an entry of fs_setup as leave to format the device of a mount, if that is blank.
-func (t *translator) applySetup(v value.Value) {
-	wholeDisk := value.Unsupported("only a blank device is formatted, whole and with default options")
-	v.Read(value.Keys{
-		"device": value.Skip, "filesystem": value.Skip, "label": value.Skip, "partition": value.Skip,
-		"overwrite": wholeDisk, "replace_fs": wholeDisk, "cmd": wholeDisk, "extra_opts": wholeDisk,
-	})
-	device, kind, partition := mountDevice(v.Get("device")), mountType(v.Get("filesystem")), v.Get("partition").Word()
-	used := false
-	for _, m := range t.mounts.byPath {
-		if m.Device == device && formatters[kind] != "" && slices.Contains([]string{"", "none", "auto", "any"}, partition) {
-			m.Format, m.Type, used = true, kind, true
+func (t *translator) finishMounts() {
+	for _, name := range slices.Sorted(maps.Keys(t.mounts.byPath)) {
+		m := t.mounts.byPath[name]
+		if m.Device = t.mounts.disks.resolve(m.Device); strings.HasPrefix(m.Device, "ephemeral") {
+			t.report.Warnf(m.At, "%s is not mounted, as kiln does not know a cloud's names for disks; write the device's path", name)
+			delete(t.mounts.byPath, name)
 		}
 	}
-	if !used {
-		v.Warnf("is ignored; kiln formats only a device that a mount names, so write `mounts: [{device: /dev/sdb, path: /mnt/data, format: true}]`")
-	}
-}
-
-func (t *translator) finishMounts() {
-	for _, setup := range t.mounts.setups.items {
-		t.applySetup(setup)
-	}
+	t.finishDisks()
 	for _, name := range slices.Sorted(maps.Keys(t.mounts.byPath)) {
 		m := t.mounts.byPath[name]
 		if !t.writable(name) {
@@ -183,7 +167,38 @@ func (t *translator) finishMounts() {
 			t.needPackage(helper, m.At, "mounting "+m.Type)
 		}
 		t.plan.Mounts = append(t.plan.Mounts, m.Mount)
-		t.generate(unitDir+m.Unit, m.unitFile(), m.At).hide(secretName.MatchString(m.options))
+		t.movePassword(m)
+		t.generate(unitDir+m.Unit, m.unitFile(), m.At).hide(mayHoldLogin(m.Device, m.options))
+	}
+}
+
+var (
+	// In an SMB password, two commas stand for one.
+	smbPassword = regexp.MustCompile(`(?i),pass(?:word)?=((?:[^,]|,,)*)|(,user(?:name)?=[^,%]*)%((?:[^,]|,,)*)`)
+	mountSecret = regexp.MustCompile(`(?i)(^|,)(pass(word|wd)?2?|secret|token)=|://[^/]*:[^/]*@`)
+)
+
+// movePassword takes a password out of a mount's options, which `systemctl show` gives to any user.
+func (t *translator) movePassword(m *mount) {
+	if m.Type == "cifs" || m.Type == "smb3" || m.Type == "" && strings.HasPrefix(m.Device, "//") {
+		var credentials []byte
+		rest := smbPassword.ReplaceAllStringFunc(","+m.options, func(option string) string {
+			parts := smbPassword.FindStringSubmatch(option)
+			if parts[1]+parts[3] == "" {
+				return option
+			}
+			credentials = []byte("password=" + strings.ReplaceAll(parts[1]+parts[3], ",,", ",") + "\n")
+			return parts[2]
+		})
+		if credentials != nil {
+			file := "/etc/kiln/credentials/" + m.Unit
+			t.generate(file, credentials, m.At).hide(true)
+			m.options = strings.TrimPrefix(rest+",credentials="+file, ",")
+		}
+	}
+	if mountSecret.MatchString(m.options) || mountSecret.MatchString(m.Device) {
+		t.report.Warnf(m.At, "systemctl shows the secret of %s to every user of the node; put it in a file, "+
+			"and name that with an option such as secretfile= or credentials=", m.Path)
 	}
 }
 

@@ -3,7 +3,6 @@ package cloudconfig
 import (
 	"bytes"
 	"compress/gzip"
-	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -18,17 +17,21 @@ import (
 	"kiln/overlay/internal/value"
 )
 
-// maxWrapping bounds gzip and MIME inside each other.
+// maxWrapping bounds gzip, MIME, archives and includes inside each other.
 const maxWrapping = 8
 
 var (
 	errTooLarge = fmt.Errorf("is larger than the limit of %d MiB for one config, unpacked", yamldoc.MaxSize>>20)
 	gzipMagic   = []byte{0x1f, 0x8b}
-	jinjaHeader = regexp.MustCompile(`(?i)^##\s*template:\s*jinja[ \t]*\n`)
-	jinjaMark   = regexp.MustCompile(`\{[{%]`)
+	jinjaHeader = regexp.MustCompile(`(?i)^\s*##\s*template:\s*jinja[ \t]*(\n|$)`)
+	// formMark starts each of cloud-init's forms of user data.
+	formMark = regexp.MustCompile(`(?i)^\s*(#!|#cloud-(config(-archive|-jsonp)?|boothook)|#part-handler)`)
 )
 
 func (t *translator) readSource(s plan.Source) {
+	if s.Kind == plan.Included {
+		return
+	}
 	t.startPart(s.Name)
 	t.room = yamldoc.MaxSize
 	if s.Err != nil {
@@ -61,7 +64,7 @@ func (t *translator) readUserData(data []byte, depth int) {
 	case len(data) > yamldoc.MaxSize:
 		t.unreadable(errTooLarge)
 	case depth > maxWrapping:
-		t.unreadable(fmt.Errorf("has more than %d layers of gzip and MIME", maxWrapping))
+		t.unreadable(fmt.Errorf("has more than %d layers of gzip, MIME and #include", maxWrapping))
 	case bytes.HasPrefix(data, gzipMagic):
 		if plain, err := t.gunzip(data); err != nil {
 			t.unreadable(err)
@@ -71,33 +74,48 @@ func (t *translator) readUserData(data []byte, depth int) {
 	case isMIME(data):
 		t.readMIME(data, depth+1)
 	default:
-		t.readText(data)
+		t.readText(data, depth)
 	}
 }
 
-func (t *translator) readText(data []byte) {
+func (t *translator) readText(data []byte, depth int) {
 	text := plainText(data)
-	if header := jinjaHeader.FindString(text); header != "" {
-		if at := jinjaMark.FindStringIndex(text); at != nil {
-			place := diag.Pos{File: t.part.layer.File, Line: 1 + strings.Count(text[:at[0]], "\n")}
-			t.unreadable(diag.Errorf(place, "kiln does not fill in Jinja templates; write the value itself"))
+	var line func(int) int
+	if jinjaHeader.MatchString(text) {
+		filled, ok := t.fillIn(text)
+		if !ok {
 			return
 		}
-		text = text[len(header):]
+		// To YAML the header is a comment, which keeps the lines in their places.
+		data, line = []byte(filled.Text), filled.Line
+		if text = filled.Text[len(jinjaHeader.FindString(filled.Text)):]; strings.HasPrefix(strings.TrimSpace(text), "#!") {
+			data = []byte(text)
+		}
 	}
-	switch first, rest, _ := strings.Cut(strings.TrimLeft(text, " \t\n"), "\n"); {
-	case strings.HasPrefix(first, "#!"):
+	switch mark := strings.ToLower(strings.TrimSpace(formMark.FindString(text))); {
+	case mark == "#!":
 		t.addScript(plan.PhaseRun, true, data)
-	case strings.HasPrefix(first, "#cloud-boothook"):
-		t.addScript(plan.PhaseBoot, false, []byte(rest))
-	case strings.TrimSpace(first) == "#include" || strings.HasPrefix(first, "#include-once") || strings.HasPrefix(first, "#include http"):
-		t.unreadable(errInclude)
+	case mark == "#cloud-boothook":
+		_, script, _ := strings.Cut(strings.TrimLeft(text, " \t\n"), "\n")
+		t.addScript(plan.PhaseBoot, false, []byte(script))
+	case mark == "#cloud-config-archive":
+		t.readArchive(data, depth+1)
+	case mark == "#cloud-config-jsonp":
+		t.unreadable(errJSONPatch)
+	case mark == "#part-handler":
+		t.report.Warnf(t.whole(), "a part handler is ignored, as a node has no Python; use a script")
+	case includeStart.MatchString(text):
+		t.readIncludes(text, depth+1)
 	default:
-		t.readYAML(data, t.readConfig)
+		roots, err := parse(t.part.layer.File, data)
+		if line != nil {
+			err = renumber(roots, err, line)
+		}
+		if t.readDocuments(roots, err, t.readConfig); err != nil {
+			t.salvage(data)
+		}
 	}
 }
-
-var errInclude = errors.New("kiln does not follow #include; put the config here, or name a NoCloud seed's URL under k3os.data_sources")
 
 // plainText undoes what Windows editors do to text.
 func plainText(data []byte) string {
@@ -109,6 +127,10 @@ func plainText(data []byte) string {
 
 func (t *translator) readYAML(data []byte, read func(value.Value)) {
 	roots, err := parse(t.part.layer.File, data)
+	t.readDocuments(roots, err, read)
+}
+
+func (t *translator) readDocuments(roots []*yaml.Node, err error, read func(value.Value)) {
 	if err != nil {
 		t.unreadable(err)
 	}
@@ -145,7 +167,8 @@ func (t *translator) gunzip(data []byte) ([]byte, error) {
 }
 
 var kindByName = map[string]plan.Kind{
-	"metadata": plan.MetaData, "vendordata": plan.VendorData, "networkconfig": plan.NetworkConfig, "cmdline": plan.Cmdline,
+	"metadata": plan.MetaData, "instancedata": plan.MetaData, "vendordata": plan.VendorData, "vendordata2": plan.VendorData,
+	"networkconfig": plan.NetworkConfig, "cmdline": plan.Cmdline,
 }
 
 // KindOf recognises a file that a user names: by cloud-init's names for them, else by its keys.
@@ -170,7 +193,7 @@ func KindOf(name string, data []byte) plan.Kind {
 	switch {
 	case has("k3os") || has("k3s") || has("write_files") || has("ssh_authorized_keys") || has("users"):
 		return plan.Config
-	case has("instance-id") || has("local-hostname"):
+	case has("instance-id") || has("local-hostname") || has("v1") && has("ds"):
 		return plan.MetaData
 	case has("ethernets") || has("wifis") || has("version") && v.Get("config").IsList():
 		return plan.NetworkConfig

@@ -1,14 +1,18 @@
 package datasource
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
+	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -100,7 +104,53 @@ func readAWS(s *service) (files, error) {
 		}
 		m.Keys = append(m.Keys, lines(string(key))...)
 	}
-	return files{meta: m.bytes(), user: user}, nil
+	instance, err := readAWSInstance(s)
+	return files{meta: m.bytes(), user: user, instance: instance}, err
+}
+
+// awsUnread are the folders that hold credentials, that change all the time, or that have been read.
+var awsUnread = []string{"iam/", "identity-credentials/", "events/", "metrics/", "spot/", "managed-ssh-keys/", "public-keys/"}
+
+const maxAWSRequests = 500
+
+func readAWSInstance(s *service) (*instanceData, error) {
+	requests := 0
+	var crawl func(dir string) (object, error)
+	crawl = func(dir string) (object, error) {
+		listing, err := s.get.optional(dir)
+		found := object{}
+		for _, name := range lines(string(listing)) {
+			if requests++; err != nil || requests > maxAWSRequests || slices.Contains(awsUnread, name) {
+				continue
+			}
+			if folder, ok := strings.CutSuffix(name, "/"); ok {
+				found[folder], err = crawl(dir + url.PathEscape(folder) + "/")
+				continue
+			}
+			var text []byte
+			if text, err = s.get.optional(dir + url.PathEscape(name)); len(lines(string(text))) > 1 {
+				found[name] = lines(string(text))
+			} else if text != nil {
+				found[name] = strings.TrimSpace(string(text))
+			}
+		}
+		return found, err
+	}
+	meta, err := crawl("latest/meta-data/")
+	if err != nil {
+		return nil, err
+	}
+	placement, _ := meta["placement"].(object)
+	region, _ := placement["region"].(string)
+	zone, _ := placement["availability-zone"].(string)
+	data := newInstanceData("aws", cmp.Or(region, zone[:max(len(zone)-1, 0)]), zone, meta)
+	data.V1.Platform = "ec2"
+	var identity object
+	if err = s.get.decode("latest/dynamic/instance-identity/document", &identity); errors.Is(err, fs.ErrNotExist) {
+		return data, nil
+	}
+	data.DS["dynamic"] = object{"instance-identity": object{"document": identity}}
+	return data, err
 }
 
 func isGCP(dmi func(string) string) bool {
@@ -116,7 +166,8 @@ func readGCP(s *service) (files, error) {
 	}
 	var instance, project map[string]string
 	hostname, err := s.get(v1 + "instance/hostname")
-	if err := cmp.Or(err,
+	zonePath, zoneErr := s.get.optional(v1 + "instance/zone")
+	if err := cmp.Or(err, zoneErr,
 		s.get.decode(v1+"instance/attributes/?recursive=true", &instance),
 		s.get.decode(v1+"project/attributes/?recursive=true", &project),
 	); err != nil {
@@ -129,8 +180,8 @@ func readGCP(s *service) (files, error) {
 	m := metaData{InstanceID: strings.TrimSpace(string(id)), Hostname: strings.TrimSpace(string(hostname))}
 	for _, line := range lines(keys) {
 		// A key that expires would outlive its date in the kept copy.
-		if _, key, ok := strings.Cut(line, ":"); ok && !strings.Contains(key, `"expireOn"`) {
-			m.Keys = append(m.Keys, key)
+		if !strings.Contains(line, `"expireOn"`) {
+			m.NamedKeys = append(m.NamedKeys, line)
 		}
 	}
 	user := []byte(instance["user-data"])
@@ -139,7 +190,12 @@ func readGCP(s *service) (files, error) {
 			return files{}, errors.New("user-data is not base64, though user-data-encoding says so")
 		}
 	}
-	return files{meta: m.bytes(), user: user}, nil
+	delete(instance, "user-data")
+	// The answer is projects/NUMBER/zones/REGION-LETTER.
+	zone := strings.TrimSpace(string(zonePath[bytes.LastIndexByte(zonePath, '/')+1:]))
+	all := object{"availability-zone": zone, "instance-data": instance, "project-data": project}
+	region := zone[:max(strings.LastIndex(zone, "-"), 0)]
+	return files{meta: m.bytes(), user: user, instance: newInstanceData("gce", region, zone, all)}, nil
 }
 
 func readHetzner(s *service) (files, error) {
@@ -153,13 +209,24 @@ func readHetzner(s *service) (files, error) {
 		Keys       []string  `yaml:"public-keys"`
 		Network    yaml.Node `yaml:"network-config"`
 		Vendor     string    `yaml:"vendor_data"`
+		Region     string    `yaml:"region"`
+		Zone       string    `yaml:"availability-zone"`
 	}
 	roots, err := yamldoc.Parse("metadata", text)
 	if err != nil || len(roots) != 1 || roots[0].Decode(&meta) != nil || meta.InstanceID == "" {
 		return files{}, errors.New("metadata is not the YAML that was expected")
 	}
 	m := metaData{InstanceID: meta.InstanceID, Hostname: meta.Hostname, Keys: lines(strings.Join(meta.Keys, "\n"))}
-	f := files{meta: m.bytes(), vendor: []byte(meta.Vendor)}
+	var networks any
+	private, err := s.get.optional("hetzner/v1/metadata/private-networks")
+	if err != nil {
+		return files{}, err
+	}
+	if roots, err := yamldoc.Parse("private-networks", private); err == nil && len(roots) == 1 {
+		_ = roots[0].Decode(&networks) // A template that needs them says that they are missing.
+	}
+	instance := newInstanceData("hetzner", meta.Region, meta.Zone, object{"private-networks": networks})
+	f := files{meta: m.bytes(), vendor: []byte(meta.Vendor), instance: instance}
 	if meta.Network.Kind == yaml.MappingNode {
 		if f.network, err = yaml.Marshal(&meta.Network); err != nil {
 			return files{}, err
@@ -175,11 +242,13 @@ func readHetzner(s *service) (files, error) {
 
 func readDigitalOcean(s *service) (files, error) {
 	var meta struct {
-		ID       json.Number `json:"droplet_id"`
-		Hostname string      `json:"hostname"`
-		Keys     []string    `json:"public_keys"`
-		Vendor   string      `json:"vendor_data"`
-		User     string      `json:"user_data"`
+		ID         json.Number `json:"droplet_id"`
+		Hostname   string      `json:"hostname"`
+		Keys       []string    `json:"public_keys"`
+		Vendor     string      `json:"vendor_data"`
+		User       string      `json:"user_data"`
+		Region     string      `json:"region"`
+		Interfaces object      `json:"interfaces"`
 	}
 	if err := s.get.decode("metadata/v1.json", &meta); err != nil {
 		return files{}, err
@@ -188,7 +257,9 @@ func readDigitalOcean(s *service) (files, error) {
 		return files{}, errors.New("metadata/v1.json names no droplet")
 	}
 	m := metaData{InstanceID: meta.ID.String(), Hostname: meta.Hostname, Keys: lines(strings.Join(meta.Keys, "\n"))}
-	return files{meta: m.bytes(), vendor: []byte(meta.Vendor), user: []byte(meta.User)}, nil
+	// cloud-init takes DigitalOcean's region for a zone.
+	instance := newInstanceData("digitalocean", "", meta.Region, object{"availability_zone": meta.Region, "interfaces": meta.Interfaces})
+	return files{meta: m.bytes(), vendor: []byte(meta.Vendor), user: []byte(meta.User), instance: instance}, nil
 }
 
 // lines returns the lines that are not blank.

@@ -2,7 +2,7 @@
 // it, so that the node boots the same when the drive or server is gone.
 //
 // A node has at most one local seed (fw_cfg or a drive), then at most one cloud's metadata service,
-// then any seed URLs, each over the ones before.
+// then any seed URLs, each over the ones before. What configs name with #include is fetched here too.
 package datasource
 
 import (
@@ -28,6 +28,11 @@ type Options struct {
 	Named []string
 	// Cmdline is the kernel's command line.
 	Cmdline string
+	// Settled says that the node has run k3s. It then takes no kind of source that it has not read
+	// before, unless Named has it: a drive that turns up later may be a workload's.
+	Settled bool
+	// Translate, if set, gives the plan that fetched sources lead to, for its includes.
+	Translate func(fetched []plan.Source) *plan.Plan
 	// Network allows requests. Without it, remote sources come from the kept copy alone.
 	Network bool
 	// Client fetches seed URLs. Metadata services are always asked directly, never through a proxy.
@@ -44,7 +49,7 @@ type Options struct {
 const none = "none"
 
 var (
-	localNames = []string{"cdrom", "configdrive", "fw_cfg", "nocloud"}
+	localNames = []string{"boot", "cdrom", "configdrive", "fw_cfg", "nocloud"}
 	aliases    = map[string]string{
 		"ec2": "aws", "gce": "gcp", "cidata": "nocloud", "nocloud-net": "nocloud",
 		"config-drive": "configdrive", "config_drive": "configdrive", "fwcfg": "fw_cfg", "qemu": "fw_cfg",
@@ -97,7 +102,11 @@ func Load(ctx context.Context, opts Options) ([]plan.Source, error) {
 			l.names = append(l.names, cmp.Or(aliases[name], name))
 		}
 	}
-	l.warn(store.Load(filepath.Join(l.Dir, keptFile), &l.kept))
+	if err := store.Load(filepath.Join(l.Dir, keptFile), &l.kept); err != nil {
+		// There is no telling what the node has read, and its own drive may hold the only way in.
+		l.Settled = false
+		l.warn(err)
+	}
 
 	sources, localErr := l.fresh(localKey, l.readLocal)
 	hasLocal := len(sources) > 0
@@ -114,7 +123,20 @@ func Load(ctx context.Context, opts Options) ([]plan.Source, error) {
 		fromURL, err := l.fresh(url, func() ([]plan.Source, error) { return l.readURL(ctx, url) })
 		sources, errs = append(sources, fromURL...), append(errs, err)
 	}
-	return sources, errors.Join(errs...)
+	sources, err := l.withIncludes(ctx, sources)
+	return sources, errors.Join(append(errs, err)...)
+}
+
+// adopts reports whether a source that is there may be read, and says so if not. Its sources' names start
+// with prefix, and a config asks for it by any of names.
+func (l *loader) adopts(prefix string, names ...string) bool {
+	if !l.Settled || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(l.names, name) }) ||
+		slices.ContainsFunc(l.kept, func(s seed) bool { return len(s.Sources) > 0 && strings.HasPrefix(s.Sources[0].Name, prefix+"/") }) {
+		return true
+	}
+	l.warn(fmt.Errorf("the data source %s is not read, as this node was set up without it; to use it, add %s to k3os.data_sources",
+		prefix, names[0]))
+	return false
 }
 
 func (l *loader) namesLocal() bool {
@@ -147,7 +169,7 @@ func (l *loader) keep(s seed) {
 	}
 	l.kept = slices.Insert(slices.DeleteFunc(l.kept, func(old seed) bool { return old.Key == s.Key }), 0, s)
 	if last := len(l.kept) - 1; last >= maxKept {
-		if l.kept[last].Key == localKey {
+		for last > 0 && !strings.Contains(l.kept[last].Key, "/") {
 			last--
 		}
 		l.kept = slices.Delete(l.kept, last, last+1)
@@ -169,7 +191,8 @@ func (l *loader) loadCloud(ctx context.Context, hasOther bool) ([]plan.Source, e
 	if hasOther && (len(candidates) == 0 || l.namesLocal()) {
 		return nil, nil
 	}
-	if i := slices.IndexFunc(clouds, func(c cloud) bool { return c.detect(l.dmi) }); i >= 0 && !slices.Contains(l.names, none) {
+	i := slices.IndexFunc(clouds, func(c cloud) bool { return c.detect(l.dmi) })
+	if i >= 0 && !slices.Contains(l.names, none) && l.adopts(clouds[i].name, clouds[i].name) {
 		candidates = slices.Insert(slices.DeleteFunc(candidates, func(c cloud) bool { return c.name == clouds[i].name }), 0, clouds[i])
 	}
 	var errs []error

@@ -1,6 +1,7 @@
 package datasource
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/internal/layout"
 	"kiln/overlay/internal/plan"
 )
 
@@ -16,7 +18,7 @@ const fwCfgDir = "/sys/firmware/qemu_fw_cfg/by_name/opt/kiln"
 
 // readLocal returns the first seed that needs no network, or nothing.
 func (l *loader) readLocal() ([]plan.Source, error) {
-	if _, err := os.Stat(l.path(fwCfgDir)); err == nil {
+	if _, err := os.Stat(l.path(fwCfgDir)); err == nil && l.adopts("fw_cfg", "fw_cfg") {
 		f, err := readNoCloud(func(name string) ([]byte, error) { return readFile(l.path(fwCfgDir + "/" + name + "/raw")) })
 		return localSources("fw_cfg", f, err)
 	}
@@ -27,21 +29,56 @@ func (l *loader) readLocal() ([]plan.Source, error) {
 		}
 	}()
 	for _, kind := range []struct {
-		label string
-		read  func(getter) (files, error)
-	}{{"cidata", readNoCloud}, {"config-2", l.readConfigDrive}} {
+		label, name string
+		read        func(getter) (files, error)
+	}{{"cidata", "nocloud", readNoCloud}, {"config-2", "configdrive", l.readConfigDrive}} {
 		labelled := slices.DeleteFunc(slices.Clone(drives), func(d *drive) bool { return !strings.EqualFold(d.label, kind.label) })
+		names := []string{kind.name}
+		if len(labelled) > 0 && labelled[0].iso {
+			names = append(names, "cdrom")
+		}
+		if len(labelled) == 0 || !l.adopts(kind.label, names...) {
+			continue
+		}
 		if len(labelled) > 1 {
 			return nil, fmt.Errorf("%s and %s are both labelled %s; detach one", labelled[0].name, labelled[1].name, kind.label)
-		} else if len(labelled) == 1 {
-			f, err := kind.read(labelled[0].get)
-			return localSources(kind.label, f, err)
 		}
+		f, err := kind.read(labelled[0].get)
+		return localSources(kind.label, f, err)
 	}
 	if slices.Contains(l.names, "cdrom") {
-		return readCDROM(drives)
+		if sources, err := readCDROM(drives); sources != nil || err != nil {
+			return sources, err
+		}
 	}
-	return nil, nil
+	return l.readBootPartition(drives)
+}
+
+// readBootPartition reads the NoCloud files that Raspberry Pi Imager writes to the disk's first partition.
+func (l *loader) readBootPartition(drives []*drive) ([]plan.Source, error) {
+	var boot layout.Boot
+	if text, err := os.ReadFile(l.path(layout.BootFile)); err != nil || json.Unmarshal(text, &boot) != nil {
+		return nil, nil //nolint:nilerr // An installer has no boot partition of its own.
+	}
+	i := slices.IndexFunc(drives, func(d *drive) bool { return d.name == boot.BootDevice })
+	if i < 0 {
+		return nil, nil
+	}
+	has := func(name string) bool { _, err := drives[i].get(name); return err == nil }
+	for _, name := range []string{"firstrun.sh", "rpi-preseed.toml", "custom.toml"} {
+		if has(name) {
+			l.warn(fmt.Errorf("%s on the boot partition is for Raspberry Pi OS, and is not read; put a config.yaml on KILN_CONFIG", name))
+		}
+	}
+	if !slices.ContainsFunc([]string{"user-data", "meta-data", "network-config"}, has) || !l.adopts("boot", "boot") {
+		return nil, nil
+	}
+	f, err := readNoCloud(drives[i].get)
+	if errors.Is(err, errNoUserData) {
+		// Imager writes none where only Wi-Fi was set.
+		err = nil
+	}
+	return localSources("boot", f, err)
 }
 
 func localSources(name string, f files, err error) ([]plan.Source, error) {

@@ -141,14 +141,13 @@ func (l *loader) readURL(ctx context.Context, address string) ([]plan.Source, er
 		address = strings.TrimSuffix(address, "/") + "/"
 	}
 	u, err := url.Parse(strings.ReplaceAll(address, "%s", ""))
-	if err != nil || !slices.Contains([]string{"http", "https", "file", ""}, u.Scheme) {
+	if err != nil || u.Scheme != "" && !CanRead(u) {
 		return nil, errors.New("cannot read the seed: its URL must start with http://, https:// or file://")
 	}
-	// The user and the query may be secrets.
-	name := (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: cmp.Or(u.Path, "/")}).String()
+	name := ShowURL(u)
 	get := getter(func(file string) ([]byte, error) {
 		switch {
-		case u.Scheme == "file" || u.Scheme == "":
+		case isFile(u):
 			return readFile(l.path(u.Path + file))
 		case strings.Contains(address, "%s"):
 			return l.getSeed(ctx, strings.ReplaceAll(address, "%s", file), file)

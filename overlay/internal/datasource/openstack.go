@@ -25,6 +25,7 @@ func isOpenStack(dmi func(string) string) bool {
 type openStackMeta struct {
 	UUID     string            `json:"uuid"`
 	Hostname string            `json:"hostname"`
+	Zone     string            `json:"availability_zone"`
 	Keys     map[string]string `json:"public_keys"`
 	// Interfaces points to an ifupdown file.
 	Interfaces map[string]string `json:"network_config"`
@@ -33,7 +34,8 @@ type openStackMeta struct {
 
 func readOpenStack(get getter) (files, openStackMeta, error) {
 	var meta openStackMeta
-	if err := get.decode(openStackDir+"meta_data.json", &meta); err != nil {
+	var all object
+	if err := get.decode(openStackDir+"meta_data.json", &meta, &all); err != nil {
 		return files{}, meta, err
 	}
 	m := metaData{InstanceID: meta.UUID, Hostname: meta.Hostname}
@@ -42,18 +44,31 @@ func readOpenStack(get getter) (files, openStackMeta, error) {
 	}
 	user, userErr := get.optional(openStackDir + "user_data")
 	vendor, vendorErr := get.optional(openStackDir + "vendor_data.json")
-	return files{meta: m.bytes(), vendor: vendorConfig(vendor), user: user}, meta, cmp.Or(userErr, vendorErr)
+	vendor2, vendor2Err := get.optional(openStackDir + "vendor_data2.json")
+	// It is new at each request, and the kept copy would be written each time.
+	delete(all, "random_seed")
+	return files{
+		meta: m.bytes(), vendor: vendorConfig(vendor), vendor2: vendorConfig(vendor2), user: user,
+		instance: newInstanceData("openstack", "", meta.Zone, all),
+	}, meta, cmp.Or(userErr, vendorErr, vendor2Err)
 }
 
-// vendorConfig returns the part of vendor_data.json that is meant for cloud-init: a string, alone or under that key.
+// vendorConfig returns the part of vendor_data.json that is meant for cloud-init: a string or a list of
+// them, alone or under that key.
 func vendorConfig(data []byte) []byte {
 	var wrapped struct {
-		Config string `json:"cloud-init"`
+		Config json.RawMessage `json:"cloud-init"`
 	}
-	if json.Unmarshal(data, &wrapped.Config) != nil && json.Unmarshal(data, &wrapped) != nil {
-		return nil
+	if json.Unmarshal(data, &wrapped) == nil {
+		data = wrapped.Config
 	}
-	return []byte(wrapped.Config)
+	var parts []string
+	if json.Unmarshal(data, &parts) == nil && len(parts) > 0 {
+		return append([]byte("#cloud-config-archive\n"), encode(parts)...)
+	}
+	var text string
+	_ = json.Unmarshal(data, &text) // Anything else is not for cloud-init.
+	return []byte(text)
 }
 
 // readConfigDrive also reads the network, which may have no DHCP where a drive is used.
@@ -62,11 +77,13 @@ func (l *loader) readConfigDrive(get getter) (files, error) {
 	if err != nil {
 		return files{}, err
 	}
+	f.instance.V1.Cloud, f.instance.V1.Platform = "configdrive", "configdrive"
 	if len(meta.Files) > 0 {
 		l.warn(errors.New("config-2: injected files are not written; put them under write_files"))
 	}
 	var network networkData
-	switch err := get.decode(openStackDir+"network_data.json", &network); {
+	var all object
+	switch err := get.decode(openStackDir+"network_data.json", &network, &all); {
 	case errors.Is(err, fs.ErrNotExist):
 		if meta.Interfaces != nil {
 			l.warn(errors.New("config-2: the network is given only as an ifupdown file, which is not read; in Proxmox, set citype to nocloud"))
@@ -74,7 +91,7 @@ func (l *loader) readConfigDrive(get getter) (files, error) {
 	case err != nil:
 		return f, err
 	case len(network.Links) > 0:
-		f.network = network.version1()
+		f.network, f.instance.DS["network_json"] = network.version1(), all
 	}
 	return f, nil
 }

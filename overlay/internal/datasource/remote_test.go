@@ -79,7 +79,7 @@ var cloudCases = map[string]struct {
 			"/computeMetadata/v1/instance/attributes/?recursive=true": `{"ssh-keys": "me:key a", "user-data": "dQ==", "user-data-encoding": "base64"}`,
 			"/computeMetadata/v1/project/attributes/?recursive=true":  `{"ssh-keys": "us:key b\nweb:key c google-ssh {\"expireOn\":\"2020\"}"}`,
 		},
-		want: []string{commonMeta, "user-data: u"},
+		want: []string{`meta-data: { "instance-id": "42", "local-hostname": "node", "public-keys-data": [ "me:key a", "us:key b" ] }`, "user-data: u"},
 	},
 	"openstack": {
 		firmware: tree{"product_name": "OpenStack Nova\n"},
