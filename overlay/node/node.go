@@ -51,12 +51,18 @@ func Apply(ctx context.Context, w, faults io.Writer, force bool) error {
 // Explain prints where each k3s setting comes from: in the config as it is written or, if running is
 // set, in the one that k3s runs on. If the two differ, it says so to notes.
 func Explain(w, notes io.Writer, running bool, options k3s.ExplainOptions) error {
-	config, err := daemon.Config(running)
+	inForce, notRunning := daemon.Config(true)
+	config, err := daemon.Config(false)
+	// If the two mean the same, the config as it is written has the files and lines of today.
+	earlier := notRunning == nil && (err != nil || len(k3s.Changed(inForce, config)) > 0)
+	switch {
+	case running && (earlier || notRunning != nil):
+		config, err = inForce, notRunning
+	case earlier && err == nil:
+		fmt.Fprintln(notes, "warning: k3s runs on an earlier config; see kiln-node status, and kiln-node explain --running")
+	}
 	if err != nil {
 		return err
-	}
-	if inForce, err := daemon.Config(true); err == nil && len(k3s.Changed(inForce, config)) > 0 {
-		fmt.Fprintln(notes, "warning: k3s runs on an earlier config; see kiln-node status, and kiln-node explain --running")
 	}
 	return config.Explain(w, options)
 }

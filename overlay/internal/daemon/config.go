@@ -23,11 +23,9 @@ import (
 
 const (
 	registriesFile = k3s.ConfigDir + "/registries.yaml"
-	// validSourcesFile holds the last sources that had no error.
-	validSourcesFile = layout.StateDir + "/sources.json"
-	renameFile       = layout.StateDir + "/rename.json"
-	supervisorFile   = layout.StateDir + "/k3s.json"
-	wantedFile       = layout.RunDir + "/wanted.json"
+	renameFile     = layout.StateDir + "/rename.json"
+	supervisorFile = layout.StateDir + "/k3s.json"
+	wantedFile     = layout.RunDir + "/wanted.json"
 )
 
 // rename records that one of the config's commands named the host, as many k3OS configs do.
@@ -40,37 +38,31 @@ type rename struct {
 // settings that cannot be taken back may change.
 func (d *Daemon) reload(ctx context.Context, force bool) {
 	local := sources.Read(d.host.Root)
-	data := d.data.follow(ctx, local.Cmdline, func(fetched []plan.Source) []string {
-		return cloudconfig.Translate(local.With(fetched), d.image).DataSources
-	})
-	all, unread := local.With(data.sources), data.unread
+	data := d.followData(ctx, local)
 	onDisk, err := d.handWritten()
-	p := cloudconfig.Translate(all, d.image, onDisk...)
-
-	d.faults = slices.Concat(d.bootFaults, local.Faults, data.warnings, p.Diagnostics)
-	d.note(err)
-	valid := !slices.ContainsFunc(d.faults, func(f diag.Diagnostic) bool {
-		return f.Severity == diag.Error && !strings.HasPrefix(f.File, k3s.ConfigDir+"/")
-	})
-	d.sources, d.unread = sourceNames(all, onDisk), unread
-	switch {
-	case valid && unread == nil:
-		d.plan = p
-		d.note(store.Save(d.path(validSourcesFile), all))
-	case d.plan == nil || !d.planValid:
-		d.plan, valid = d.fallbackPlan(p)
-	default:
-		valid = true
+	all := local.With(data.sources)
+	d.sources, d.unread = sourceNames(all, onDisk), data.unread
+	// The translation alone judges what a fault means for k3s, so it is told of all that cannot be read.
+	unreadable := slices.Concat(d.bootFaults, local.Faults)
+	if err != nil {
+		unreadable.Add(diag.Pos{File: k3s.DropinDir}, err)
 	}
-	d.planValid = valid
+	for _, fault := range unreadable {
+		all = append(all, plan.Source{Name: fault.File, Err: fault})
+	}
+	p := cloudconfig.Translate(all, d.image, onDisk...)
+	d.faults = slices.Concat(data.warnings, p.Diagnostics)
+	if p.K3sWaits() && d.supervisor.Current != nil {
+		d.faults.Warnf(diag.Pos{}, "k3s cannot start on this config, so the last valid one stays in force")
+	}
+	d.plan = d.hostPlan(all, p)
 	d.hostFaults = d.host.Apply(ctx, d.plan)
 
 	name := d.wantedName(d.plan)
-	registries := d.readRegistries()
 	d.note(store.Save(d.path(wantedFile), p.K3s.Config))
 	var setup *supervisor.Setup
-	if d.faults.Err() == nil && !p.K3s.Broken && unread == nil {
-		setup = supervisor.NewSetup(p.K3s.Config, name, registries)
+	if !p.K3sWaits() && d.unread == nil {
+		setup = supervisor.NewSetup(p.K3s.Config, name, d.readRegistries())
 		d.note(store.Mirror(d.path(k3s.DropinDir), k3s.DropinPrefix+"*", p.K3s.Dropins, 0o600))
 	}
 	d.supervisor.Want(setup, force)
@@ -92,50 +84,23 @@ func (d *Daemon) note(err error) {
 	}
 }
 
-// fallbackPlan sets up a host whose config is at fault or incomplete: by the last valid config if
-// there has been one, else by as much as can be read.
-func (d *Daemon) fallbackPlan(partial *plan.Plan) (p *plan.Plan, valid bool) {
-	var last []plan.Source
-	d.note(store.Load(d.path(validSourcesFile), &last))
-	if last == nil {
-		return partial, false
-	}
-	p = cloudconfig.Translate(last, d.image)
-	// Whoever is mending the config may also be adding the key that lets them in.
-	if len(p.Users) > 0 && len(partial.Users) > 0 {
-		for _, key := range partial.Users[0].Keys {
-			if !slices.Contains(p.Users[0].Keys, key) {
-				p.Users[0].Keys = append(p.Users[0].Keys, key)
-			}
-		}
-	}
-	return p, true
-}
-
 // handWritten returns k3s's config files, less those that an earlier config wrote: they follow the new one.
 func (d *Daemon) handWritten() ([]k3s.File, error) {
 	files, err := k3s.ReadFiles(d.path(k3s.ConfigDir))
-	if _, placed := errors.AsType[diag.Diagnostic](err); err != nil && !placed {
-		err = diag.Errorf(diag.Pos{File: k3s.DropinDir}, "%v", err)
-	}
 	return slices.DeleteFunc(files, func(f k3s.File) bool {
 		return strings.HasPrefix(f.Path, k3s.DropinDir+"/"+k3s.DropinPrefix) || d.host.Wrote(f.Path, f.Data)
 	}), err
 }
 
+// readRegistries returns registries.yaml, whether the host has just written it or somebody else has.
+// The translation has checked it.
 func (d *Daemon) readRegistries() []byte {
 	text, err := yamldoc.ReadFile(d.path(registriesFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err == nil {
-		_, err = yamldoc.Parse(registriesFile, text)
-	}
 	if err == nil {
 		text, err = yamldoc.Text(text)
 	}
-	if err != nil {
-		d.faults.Add(diag.Pos{File: registriesFile}, err)
+	if !errors.Is(err, fs.ErrNotExist) {
+		d.note(err)
 	}
 	return text
 }

@@ -48,11 +48,10 @@ type Daemon struct {
 	guard      *guard
 
 	// plan is what the host is set up by, which is not the latest if that is at fault.
-	plan      *plan.Plan
-	planValid bool
-	sources   []string
-	hostname  string
-	unread    error
+	plan     *plan.Plan
+	sources  []string
+	hostname string
+	unread   error
 
 	// memoryFault says why the supervisor's record cannot be read. Without it, nothing would stop a
 	// change that cannot be taken back.
@@ -206,9 +205,6 @@ func (d *Daemon) report() report.Report {
 		r.Diagnostics.Add(diag.Pos{}, err)
 	}
 	r.Upgrade.DeadlineSeconds = int(d.plan.UpgradeDeadline.Seconds())
-	if d.faults.Err() != nil && d.supervisor.Current != nil {
-		r.Diagnostics.Warnf(diag.Pos{}, "the config has errors, so the last valid one stays in force")
-	}
 	if d.unread != nil && d.supervisor.Started() {
 		r.Diagnostics.Warnf(diag.Pos{}, "the config is not applied until its data source is read: %v", d.unread)
 	}
