@@ -4,6 +4,7 @@ package kube
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,17 +39,33 @@ type Client struct {
 // Dial opens a connection.
 type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
-// Open reads a kubeconfig and its certificates, and connects to nothing yet. k3s renews
-// certificates when it starts, so open a new client after each start.
+// Open reads a kubeconfig and its certificates, and connects to nothing yet. It reads them again for
+// each connection, as k3s renews them when it starts.
 func Open(kubeconfig string) (*Client, error) {
 	data, err := os.ReadFile(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(kubeconfig, data, nil)
+	client, err := Parse(kubeconfig, data, nil)
+	if err != nil {
+		return nil, err
+	}
+	client.transport.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		data, err := os.ReadFile(kubeconfig)
+		if err != nil {
+			return nil, err
+		}
+		_, config, err := parseConfig(kubeconfig, data)
+		if err != nil {
+			return nil, err
+		}
+		config.NextProtos = []string{"h2", "http/1.1"}
+		return (&tls.Dialer{Config: config}).DialContext(ctx, network, address)
+	}
+	return client, nil
 }
 
-// Parse is Open for a kubeconfig that has been read. A nil dial opens ordinary connections.
+// Parse returns the client of a kubeconfig that has been read. A nil dial opens ordinary connections.
 func Parse(path string, kubeconfig []byte, dial Dial) (*Client, error) {
 	server, config, err := parseConfig(path, kubeconfig)
 	if err != nil {

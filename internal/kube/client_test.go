@@ -1,8 +1,11 @@
 package kube
 
 import (
+	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/pem"
 	"fmt"
@@ -24,15 +27,18 @@ func must(t *testing.T, err error) {
 
 // serve returns a client of a server that asks for a certificate. Its kubeconfig holds the CA as
 // the admin's does, and names the rest by file as the kubelet's does.
-func serve(t *testing.T, handler http.HandlerFunc) *Client {
+func serve(t *testing.T, handler http.HandlerFunc) *Client { return serveFrom(t, t.TempDir(), handler) }
+
+func serveFrom(t *testing.T, dir string, handler http.HandlerFunc) *Client {
 	t.Helper()
 	server := httptest.NewUnstartedServer(handler)
+	server.EnableHTTP2 = true
 	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
 	must(t, err)
-	dir, cert := t.TempDir(), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 	for name, data := range map[string][]byte{
 		"client.crt": cert,
 		"client.key": pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}),
@@ -87,6 +93,26 @@ func TestNode(t *testing.T) {
 		if got := <-patches; got != want {
 			t.Errorf("got patch %s, want %s", got, want)
 		}
+	}
+}
+
+func TestRenewedCertificateIsUsed(t *testing.T) {
+	dir := t.TempDir()
+	client := serveFrom(t, dir, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `"%s %s"`, r.Proto, r.TLS.PeerCertificates[0].Subject.CommonName)
+	})
+	public, private, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "renewed"}}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	must(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	must(t, err)
+	must(t, os.WriteFile(dir+"/client.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
+	must(t, os.WriteFile(dir+"/client.key", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	var seen string
+	if err := client.Get(t.Context(), "/", &seen); err != nil || seen != "HTTP/2.0 renewed" {
+		t.Errorf("the server saw %q, %v", seen, err)
 	}
 }
 
