@@ -2,7 +2,10 @@ package k3s
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -39,7 +42,21 @@ func Changed(before, after *Config) []string {
 	return changed
 }
 
-// fixed are the settings that a node's data depends on once k3s has started.
+// membership lists the first files below the data folder that tie a node to a cluster: the kubelet's
+// certificate, which a server signs once it has accepted the token and the name; a server's authority,
+// made or fetched; and SQLite's file, in which the token locks a key before there is an authority.
+var membership = []string{"agent/serving-kubelet.crt", "server/tls/server-ca.crt", "server/db/state.db"}
+
+// HasCluster reports whether a k3s on this config has started or joined a cluster, on the node whose
+// root is at root. Until it has, nothing depends on its settings.
+func (c *Config) HasCluster(root string) bool {
+	return slices.ContainsFunc(membership, func(file string) bool {
+		_, err := os.Stat(root + path.Join("/", c.Value("data-dir"), file))
+		return !errors.Is(err, fs.ErrNotExist)
+	})
+}
+
+// fixed are the settings that a node's data depends on once it has a cluster.
 var fixed = []string{
 	"cluster-cidr", "cluster-init", "data-dir", "datastore-endpoint", "node-name",
 	"secrets-encryption", "service-cidr", "token", "token-file", "with-node-id",
@@ -54,7 +71,8 @@ func Irreversible(before, after *Config) diag.List {
 		if at.File == "" {
 			at.File = before.Settings[name].File
 		}
-		found.Errorf(at, "%s is fixed once k3s has started; put it back, or force the change with kiln-node apply --force", what)
+		found.Errorf(at, "%s is fixed once the node has joined or started a cluster; "+
+			"put it back, or force the change with kiln-node apply --force", what)
 	}
 	if before.Role != after.Role {
 		refuse("server", "the role ("+string(before.Role)+")")

@@ -5,6 +5,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -35,7 +36,7 @@ const (
 	keyConfig  = "ssh_authorized_keys: [" + key + "]\n"
 )
 
-// node is a Daemon on a folder, with a k3s that is always healthy.
+// node is a Daemon on a folder, with a k3s that is healthy unless its token is wrong.
 type node struct {
 	*Daemon
 	*hosttest.System
@@ -54,11 +55,16 @@ func (n *node) Start(_ context.Context, s *supervisor.Setup) error {
 	return nil
 }
 
-func (*node) Health(context.Context, *supervisor.Setup) (supervisor.Health, error) {
+func (*node) Health(_ context.Context, s *supervisor.Setup) (supervisor.Health, error) {
+	if s.Config.Value("token") == "wrong-tokn" {
+		return supervisor.Starting, nil
+	}
 	return supervisor.Healthy, nil
 }
 
 func (*node) LastError(context.Context, *supervisor.Setup) string { return "" }
+
+func (*node) JoinError(context.Context, *supervisor.Setup) string { return "" }
 
 func newNode(t *testing.T, config string) *node {
 	n := &node{System: hosttest.New(t), t: t, now: time.Unix(1e9, 0), ip: "10.0.0.2", fetched: make(signal, 1)}
@@ -83,6 +89,7 @@ func (n *node) powerOn() *node {
 		guard:    &guard{node: &upgrade.Node{StateDir: h.Root + layout.StateDir}},
 	}
 	n.supervisor, n.memoryFault = supervisor.New(n, n.path(supervisorFile), false)
+	n.supervisor.Root = n.Root
 	n.apply(false)
 	return n
 }
@@ -198,6 +205,17 @@ func TestNameAndRoleAreFixed(t *testing.T) {
 	n = newNode(t, "hostname: n1\nk3os: {server_url: 'https://10.0.0.1:6443', token: hunter2}").powerOn()
 	n.Write(configFile, "")
 	n.powerOn().expect("the role (agent) is fixed", "agent n1", "agent n1")
+}
+
+func TestAgentThatNeverJoinedTakesAnyEdit(t *testing.T) {
+	const agent = "k3s: {role: agent, server_url: 'https://10.0.0.1:6443', token: %s}\nhostname: %s"
+	for start, config := range map[string]string{
+		"agent n1": fmt.Sprintf(agent, "hunter2", "n1"), "agent n2": fmt.Sprintf(agent, "hunter2", "n2"), "server n1": "hostname: n1",
+	} {
+		n := newNode(t, fmt.Sprintf(agent, "wrong-tokn", "n1")).powerOn()
+		n.edit(configFile, config)
+		n.expect("running", "agent n1", start)
+	}
 }
 
 func TestLateDataSourceGivesAnAgent(t *testing.T) {

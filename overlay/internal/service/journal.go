@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -16,15 +17,31 @@ import (
 
 // LastError implements supervisor.Service.
 func (*K3s) LastError(ctx context.Context, setup *supervisor.Setup) string {
+	// The usage text that follows a bad flag runs to hundreds of lines.
+	return withRemedy(lastError(readJournal(ctx, 1000), setup.Config), nodeName(setup))
+}
+
+// JoinError implements supervisor.Service.
+func (*K3s) JoinError(ctx context.Context, setup *supervisor.Setup) string {
+	// k3s repeats its complaint every few seconds, for as long as that holds.
+	return withRemedy(joinError(readJournal(ctx, 10), setup.Config), nodeName(setup))
+}
+
+func readJournal(ctx context.Context, lines int) string {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	// The usage text that follows a bad flag runs to hundreds of lines.
-	journal, _ := exec.CommandContext(ctx, "journalctl", "--boot", "--unit", unit, "--lines=1000", "--output=cat").Output()
-	return lastError(string(journal), setup.Config)
+	args := []string{"--boot", "--unit", unit, "--lines=" + strconv.Itoa(lines), "--output=cat"}
+	journal, _ := exec.CommandContext(ctx, "journalctl", args...).Output() // with no log, the cause is not known
+	return string(journal)
 }
 
 var (
-	lastWords = regexp.MustCompile(`(?:level=fatal msg="|Shutdown request received: |^Error: |^panic: |^F\d{4} [^\]]*\] )(.*?)"?$`)
+	lastWords  = regexp.MustCompile(`(?:level=fatal msg="|Shutdown request received: |^Error: |^panic: |^F\d{4} [^\]]*\] )(.*?)"?$`)
+	turnedAway = regexp.MustCompile(`(?:Failed to validate connection to cluster at \S+ |server is not ready: )(.*?)"?$`)
+	// nameTaken matches k3s's words for a name whose node password or etcd member is another's.
+	nameTaken = regexp.MustCompile(`Node password rejected|duplicate node name found`)
+	// localPort differs at each try, and would make each a new report.
+	localPort = regexp.MustCompile(`(127\.0\.0\.1|\[::1\]):\d+->`)
 	// credentials matches a URL's login and k3s's secure tokens, whatever setting they came from.
 	credentials = regexp.MustCompile(`[^\s/:]+:[^\s/]+@|K10[0-9a-f]{64}\S*`)
 	// assignments matches such as k3os.token=x on the kernel's command line.
@@ -32,12 +49,29 @@ var (
 )
 
 func lastError(journal string, config *k3s.Config) string {
+	return lastMatch(journal, lastWords, config)
+}
+
+func joinError(journal string, config *k3s.Config) string {
+	return lastMatch(journal, turnedAway, config)
+}
+
+// withRemedy replaces k3s's advice to pick another name, which would leave the old node in the cluster.
+func withRemedy(message, name string) string {
+	if !nameTaken.MatchString(message) {
+		return message
+	}
+	return "the cluster already has a node of this name; if that was this machine, before a reset or a new flash, " +
+		"run on a server: kubectl delete node " + name
+}
+
+func lastMatch(journal string, kind *regexp.Regexp, config *k3s.Config) string {
 	for _, line := range slices.Backward(strings.Split(journal, "\n")) {
-		match := lastWords.FindStringSubmatch(line)
+		match := kind.FindStringSubmatch(line)
 		if match == nil {
 			continue
 		}
-		message := strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(match[1])
+		message := strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(localPort.ReplaceAllString(match[1], ""))
 		runes := []rune(Scrubber(nil, config)(message))
 		return string(runes[:min(len(runes), 300)])
 	}
@@ -78,7 +112,8 @@ func secrets(config *k3s.Config) []string {
 		}
 	}
 	for _, pair := range config.Env {
-		if !slices.Contains(masked.Env, pair) {
+		// A value such as "2" is no secret, and would be replaced everywhere.
+		if len(pair.Value) >= 4 && !slices.Contains(masked.Env, pair) {
 			hidden = append(hidden, pair.Value)
 		}
 	}

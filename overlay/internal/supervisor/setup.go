@@ -27,6 +27,11 @@ func NewSetup(config *k3s.Config, hostname string, registries []byte) *Setup {
 	return &Setup{Config: config, NodeName: strings.ToLower(name), Registries: registries}
 }
 
+// joins reports whether k3s needs others to let it in.
+func (s *Setup) joins() bool {
+	return s.Config.Value("server") != "" || s.Config.Value("datastore-endpoint") != ""
+}
+
 // changes names what k3s would see differently in next. Comments and order do not count.
 func (s *Setup) changes(next *Setup) []string {
 	names := k3s.Changed(s.Config, next.Config)

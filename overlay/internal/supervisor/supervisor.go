@@ -3,6 +3,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -32,6 +33,8 @@ type Service interface {
 	Health(ctx context.Context, setup *Setup) (Health, error)
 	// LastError says why k3s ended, with no secret. It is empty if that is not known.
 	LastError(ctx context.Context, setup *Setup) string
+	// JoinError says the same of a k3s that runs, but that its cluster does not let in.
+	JoinError(ctx context.Context, setup *Setup) string
 }
 
 // State is k3s's state as users see it.
@@ -52,11 +55,14 @@ const (
 	proofTime = 30 * time.Second
 	// trialTime is how long k3s may take to get there.
 	trialTime = 10 * time.Minute
+	// askPause is how often the log of a k3s that is failing or still joining is read.
+	askPause = 20 * time.Second
 )
 
 // memory is what outlives a boot.
 type memory struct {
-	// Current is what k3s was last started on. It fixes the settings that cannot be taken back.
+	// Current is what k3s was last started on. Once it has taken effect, it fixes the settings that
+	// cannot be taken back.
 	Current *Setup `json:"current"`
 	// Good is the last Setup that proved itself, or nil if there is none to go back to.
 	Good     *Setup `json:"good"`
@@ -66,6 +72,9 @@ type memory struct {
 
 // Supervisor runs one k3s. It has no clock and no goroutine: its owner calls Step.
 type Supervisor struct {
+	// Root is put before the paths of k3s's data.
+	Root string
+
 	service Service
 	file    string
 	memory
@@ -77,9 +86,10 @@ type Supervisor struct {
 	started               bool
 	restart               string // why k3s must restart although its config is the same
 	startedAt, healthyFor time.Time
+	askedAt               time.Time
 	settled               bool
 	state                 State
-	detail                string
+	detail, pending       string
 }
 
 // New returns a Supervisor that keeps its memory in file. If running is set, k3s has already been
@@ -100,7 +110,11 @@ func (s *Supervisor) Want(setup *Setup, force bool) {
 	if setup == nil || s.Current == nil {
 		return
 	}
-	if faults := s.Current.irreversible(setup); len(faults) > 0 && force {
+	faults := s.Current.irreversible(setup)
+	if len(faults) > 0 && s.Good == nil && !s.Current.Config.HasCluster(s.Root) {
+		faults = nil
+	}
+	if len(faults) > 0 && force {
 		s.forced = true
 	} else if len(faults) > 0 {
 		s.wanted, s.refusal = nil, faults
@@ -139,7 +153,7 @@ func (s *Supervisor) Proven() bool {
 func (s *Supervisor) AsConfigured() bool { return same(s.wanted, s.Current) }
 
 // State returns k3s's state, and what there is to say about it.
-func (s *Supervisor) State() (State, string) { return s.state, s.detail }
+func (s *Supervisor) State() (State, string) { return s.state, cmp.Or(s.detail, s.pending) }
 
 // Faults says why k3s does not run on the wanted config.
 func (s *Supervisor) Faults() diag.List {
@@ -151,7 +165,12 @@ func (s *Supervisor) Faults() diag.List {
 
 // Step starts, restarts or watches k3s. If obstacle is not empty, it names what a start must wait for.
 func (s *Supervisor) Step(ctx context.Context, now time.Time, obstacle string) error {
+	if s.wanted != nil {
+		// While a change has waited, k3s may have joined, or the disk with its data may have been mounted.
+		s.Want(s.wanted, false)
+	}
 	target := s.Target()
+	s.pending = ""
 	due := !s.started || s.restart != "" || !same(target, s.Current)
 	switch {
 	case target == nil:
@@ -167,8 +186,8 @@ func (s *Supervisor) Step(ctx context.Context, now time.Time, obstacle string) e
 		return nil
 	}
 	err := s.watch(ctx, now)
-	if due && s.detail == "" {
-		s.detail = "a restart is waiting " + obstacle
+	if due {
+		s.pending = "a restart is waiting " + obstacle
 	}
 	return err
 }
@@ -191,7 +210,7 @@ func (s *Supervisor) start(ctx context.Context, now time.Time, target *Setup) er
 		log.Printf("restarting k3s %s", diag.Printable(why))
 	}
 	s.memory, s.forced, s.restart = next, false, ""
-	s.startedAt, s.healthyFor, s.settled = now, time.Time{}, false
+	s.startedAt, s.askedAt, s.healthyFor, s.settled = now, now, time.Time{}, false
 	s.state, s.detail = StateStarting, ""
 	s.started = true
 	if err := s.service.Start(ctx, target); err != nil {
@@ -217,10 +236,14 @@ func (s *Supervisor) watch(ctx context.Context, now time.Time) error {
 	}
 	failing := s.state == StateFailing
 	s.state = map[Health]State{Stopped: StateStopped, Starting: StateStarting, Healthy: StateRunning, Crashed: StateFailing}[health]
-	if health != Crashed {
+	switch {
+	case health == Crashed && (!failing || s.detail == "" || now.Sub(s.askedAt) >= askPause):
+		s.askedAt, s.detail = now, s.service.LastError(ctx, s.Current)
+	case health == Crashed:
+	case health != Starting || !s.Current.joins():
 		s.detail = ""
-	} else if !failing || s.detail == "" {
-		s.detail = s.service.LastError(ctx, s.Current)
+	case now.Sub(s.askedAt) >= askPause:
+		s.askedAt, s.detail = now, s.service.JoinError(ctx, s.Current)
 	}
 
 	onTrial := s.Good != nil && !same(s.Current, s.Good)

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -34,6 +35,8 @@ func (r *rig) Health(_ context.Context, s *Setup) (Health, error) {
 
 func (*rig) LastError(context.Context, *Setup) string { return "bad flag" }
 
+func (*rig) JoinError(context.Context, *Setup) string { return "not authorized" }
+
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, now: time.Unix(1e9, 0), health: map[string]Health{"deadly": Crashed, "hung": Starting}}
 	r.Supervisor = &Supervisor{file: filepath.Join(t.TempDir(), "k3s.json")}
@@ -46,6 +49,7 @@ func (r *rig) reboot(running bool) {
 	if r.Supervisor, err = New(r, r.file, running); err != nil {
 		r.t.Fatal(err)
 	}
+	r.Root = filepath.Dir(r.file)
 }
 
 func setup(text string) *Setup {
@@ -223,4 +227,36 @@ func TestNamingTheNodeAsItIsChangesNothingFixed(t *testing.T) {
 	r.edit("tls-san: a")
 	r.edit("tls-san: b\nnode-name: host")
 	r.expect("", "a", "b")
+}
+
+// leave makes a file that k3s would, below its data folder.
+func (r *rig) leave(name string) {
+	name = filepath.Join(r.Root, "var/lib/rancher/k3s", name)
+	if os.MkdirAll(filepath.Dir(name), 0o700) != nil || os.WriteFile(name, nil, 0o600) != nil {
+		r.t.Fatalf("cannot write %s", name)
+	}
+}
+
+func TestNothingIsFixedBeforeItTakesEffect(t *testing.T) {
+	const join = "server: https://192.0.2.1:6443\n"
+	for _, file := range []string{"agent/serving-kubelet.crt", "server/tls/server-ca.crt", "server/db/state.db"} {
+		r := newRig(t)
+		r.edit(join + "tls-san: hung\ntoken: wrong")
+		// A node that is turned away leaves these.
+		r.leave("agent/server-ca.crt")
+		r.leave("server/db/etcd/name")
+		r.reboot(false)
+		r.edit(join + "tls-san: hung\ntoken: right\nnode-name: other")
+		r.expect("", "hung", "hung")
+		if _, detail := r.State(); detail != "not authorized" {
+			t.Errorf("the detail is %q", detail)
+		}
+
+		// k3s gets in while the next change waits.
+		r.Want(setup(join+"tls-san: a\ntoken: third\nnode-name: other"), false)
+		r.run(time.Minute, "for a mount")
+		r.leave(file)
+		r.run(time.Minute, "")
+		r.expect("token is fixed")
+	}
 }
