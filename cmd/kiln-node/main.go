@@ -73,15 +73,18 @@ func explainCommand() *cobra.Command {
 }
 
 func applyCommand() *cobra.Command {
-	var force bool
+	var options node.ApplyOptions
 	cmd := &cobra.Command{
 		Use:   "apply",
 		Short: "Apply the config now, also if it was rolled back",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return node.Apply(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr(), force)
+			return node.Apply(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr(), options)
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "also change the role, the node's name and settings that k3s cannot take back")
+	cmd.Flags().BoolVar(&options.Force, "force", false,
+		"also change the role, the node's name and settings that k3s cannot take back")
+	cmd.Flags().BoolVar(&options.KeepNetwork, "keep-network", false,
+		"keep the config's network even if the node loses its gateway, server or owner by it")
 	return cmd
 }

@@ -33,10 +33,13 @@ func Status(ctx context.Context, w io.Writer, asJSON bool) error {
 	return err
 }
 
-// Apply applies the config now, also one that was rolled back. With force, it changes settings that
-// k3s cannot take back. It prints k3s's state to w and the config's faults to faults.
-func Apply(ctx context.Context, w, faults io.Writer, force bool) error {
-	r, err := daemon.Apply(ctx, force)
+// ApplyOptions say what may be applied that otherwise is not.
+type ApplyOptions = daemon.ApplyOptions
+
+// Apply applies the config now, also one that was rolled back. It prints k3s's state to w and the
+// config's faults to faults.
+func Apply(ctx context.Context, w, faults io.Writer, options ApplyOptions) error {
+	r, err := daemon.Apply(ctx, options)
 	if err != nil {
 		return err
 	}

@@ -23,16 +23,10 @@ import (
 
 const (
 	registriesFile = k3s.ConfigDir + "/registries.yaml"
-	renameFile     = layout.StateDir + "/rename.json"
 	supervisorFile = layout.StateDir + "/k3s.json"
+	networkFile    = layout.StateDir + "/network.json"
 	wantedFile     = layout.RunDir + "/wanted.json"
 )
-
-// rename records that one of the config's commands named the host, as many k3OS configs do.
-type rename struct {
-	From string `json:"from"`
-	To   string `json:"to"`
-}
 
 // reload translates the config afresh, sets up the host for it and tells the supervisor. With force,
 // settings that cannot be taken back may change.
@@ -55,9 +49,10 @@ func (d *Daemon) reload(ctx context.Context, force bool) {
 	if p.K3sWaits() && d.supervisor.Current != nil {
 		d.faults.Warnf(diag.Pos{}, "k3s cannot start on this config, so the last valid one stays in force")
 	}
-	d.plan = d.hostPlan(all, p)
+	d.plan = d.network.Choose(ctx, d.hostPlan(all, p))
 	d.hostFaults = d.host.Apply(ctx, d.plan)
 
+	d.noteRename()
 	name := d.wantedName(d.plan)
 	d.note(store.Save(d.path(wantedFile), p.K3s.Config))
 	var setup *supervisor.Setup
@@ -114,44 +109,6 @@ func sourceNames(all []plan.Source, onDisk []k3s.File) []string {
 		names = append(names, file.Path)
 	}
 	return names
-}
-
-func configuredName(p *plan.Plan) string {
-	for _, file := range p.Files {
-		if words := strings.Fields(string(file.Content)); file.Path == "/etc/hostname" && p.Hostname == "" && len(words) == 1 {
-			return words[0]
-		}
-	}
-	return p.Hostname
-}
-
-func (d *Daemon) wantedName(p *plan.Plan) string {
-	var renamed rename
-	d.note(store.Load(d.path(renameFile), &renamed))
-	name := configuredName(p)
-	switch {
-	case renamed.To != "" && renamed.From == name:
-		return renamed.To
-	case name == "":
-		return d.host.RememberedName()
-	}
-	return name
-}
-
-// runCommands runs what is due in the given phases, and then reads what that did to the config.
-func (d *Daemon) runCommands(ctx context.Context, phases ...plan.Phase) {
-	if !slices.ContainsFunc(d.plan.Commands, func(c plan.Command) bool { return slices.Contains(phases, c.Phase) }) {
-		return
-	}
-	for _, phase := range phases {
-		d.commandFaults = append(d.commandFaults, d.host.RunCommands(ctx, d.plan, phase)...)
-	}
-	if name, err := d.host.System.Hostname(); err == nil && name != d.hostname {
-		if err := store.Save(d.path(renameFile), rename{configuredName(d.plan), name}); err != nil {
-			d.commandFaults.Add(diag.Pos{}, err)
-		}
-	}
-	d.reload(ctx, false)
 }
 
 // Running returns what k3s was last started on, or nil.

@@ -28,9 +28,17 @@ var (
 	errNoDaemon  = errors.New("kiln-node.service is not running; see journalctl -u kiln-node")
 )
 
+// ApplyOptions say what may be applied that otherwise is not.
+type ApplyOptions struct {
+	// Force changes settings that k3s cannot take back.
+	Force bool `json:"force"`
+	// KeepNetwork takes the config's network with no trial.
+	KeepNetwork bool `json:"keepNetwork"`
+}
+
 // request asks the loop to apply the config now.
 type request struct {
-	Force  bool `json:"force"`
+	ApplyOptions
 	answer chan report.Report
 }
 
@@ -42,13 +50,19 @@ func listen(ctx context.Context) (<-chan request, error) {
 	if err != nil {
 		return nil, err
 	}
+	return accept(ctx, listener), nil
+}
+
+// accept takes requests until ctx ends.
+func accept(ctx context.Context, listener net.Listener) <-chan request {
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	requests := make(chan request)
-	go func() {
+	// An error such as a lack of file descriptors passes.
+	go follow(ctx, "requests to apply the config", func(context.Context) error {
 		for {
 			conn, err := listener.Accept()
 			if err != nil {
-				return
+				return err
 			}
 			go func() {
 				defer conn.Close()
@@ -59,12 +73,12 @@ func listen(ctx context.Context) (<-chan request, error) {
 				}
 			}()
 		}
-	}()
-	return requests, nil
+	})
+	return requests
 }
 
 // Apply has the daemon apply the config now, and returns its report once any restart has begun.
-func Apply(ctx context.Context, force bool) (r report.Report, err error) {
+func Apply(ctx context.Context, options ApplyOptions) (r report.Report, err error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", controlSocket)
 	if errors.Is(err, fs.ErrPermission) {
 		return r, errNeedsRoot
@@ -73,7 +87,7 @@ func Apply(ctx context.Context, force bool) (r report.Report, err error) {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := json.NewEncoder(conn).Encode(request{Force: force}); err != nil {
+	if err := json.NewEncoder(conn).Encode(options); err != nil {
 		return r, err
 	}
 	if err := json.NewDecoder(conn).Decode(&r); err != nil {

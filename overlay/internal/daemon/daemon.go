@@ -14,6 +14,7 @@ import (
 	"kiln/internal/manifest"
 	"kiln/k3s"
 	"kiln/overlay/internal/host"
+	"kiln/overlay/internal/nettrial"
 	"kiln/overlay/internal/plan"
 	"kiln/overlay/internal/report"
 	"kiln/overlay/internal/seed"
@@ -34,6 +35,8 @@ const (
 	clockLeap = 30 * 24 * time.Hour
 )
 
+const commandObstacle = "for the config's commands"
+
 // Daemon is the state of the loop. Only the loop's goroutine uses it.
 type Daemon struct {
 	host       *host.Host
@@ -41,11 +44,14 @@ type Daemon struct {
 	boot       layout.Boot
 	supervisor *supervisor.Supervisor
 	data       *dataSource
+	network    *nettrial.Trial
 	router     host.Router
 	links      func() []host.Link
 	findings   func() ([]seed.Status, diag.List)
 	publish    func(report.Report)
 	guard      *guard
+	// wake has the loop take a step. Any goroutine may call it.
+	wake func()
 
 	// plan is what the host is set up by, which is not the latest if that is at fault.
 	plan     *plan.Plan
@@ -60,9 +66,8 @@ type Daemon struct {
 	bootFaults, faults, hostFaults, commandFaults diag.List
 
 	began, lastStep, lastMount time.Time
-	// commandsRun is the plan whose commands have been run.
-	commandsRun *plan.Plan
-	mountFault  error
+	commands                   commandRun
+	mountFault                 error
 	// address is the one that k3s took at its start.
 	address string
 }
@@ -71,6 +76,9 @@ func (d *Daemon) path(name string) string { return d.host.Root + name }
 
 // step does what is due, and returns how long the loop may sleep.
 func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
+	if d.network.Step(ctx, now) {
+		d.reload(ctx, false)
+	}
 	address, obstacle := d.prepare(ctx, now)
 	if d.supervisor.Started() {
 		d.followMachine(now, address)
@@ -89,7 +97,7 @@ func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
 	switch {
 	case address == "" && now.Sub(d.began) < commandGrace:
 		return networkPause
-	case d.supervisor.Settled() && obstacle == "" && err == nil && r.Upgrade.Trial == nil:
+	case d.supervisor.Settled() && d.network.Settled() && obstacle == "" && err == nil && r.Upgrade.Trial == nil:
 		return restPause
 	}
 	return busyPause
@@ -97,23 +105,21 @@ func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
 
 // prepare does what comes before a start of k3s, and says what is still to wait for.
 func (d *Daemon) prepare(ctx context.Context, now time.Time) (address, obstacle string) {
+	if d.network.Passing() {
+		// A mount could hang, and k3s would take an address that may not last.
+		return "", "for the trial of the network change"
+	}
 	address, err := d.router.Address(ctx, d.links(), now, d.unread == nil && StandsAlone(d.supervisor.Target()))
 	if address != "" {
 		d.data.online.raise()
 	}
 	d.mount(ctx, now)
 	waited := address != "" || now.Sub(d.began) >= commandGrace
-	if waited && d.unread == nil && d.mountFault == nil && !d.supervisor.Started() && d.commandsRun != d.plan {
-		if len(d.plan.Commands) > 0 {
-			r := d.report()
-			r.K3s.Detail = "for the config's commands"
-			d.publish(r)
-		}
-		// The early phases are still due if their source has come late.
-		d.runCommands(ctx, plan.PhaseInit, plan.PhaseBoot, plan.PhaseRun)
-		d.commandsRun = d.plan
-		d.mount(ctx, now)
+	if d.tendCommands(ctx, waited && d.unread == nil && d.mountFault == nil && !d.supervisor.Started()) {
+		return address, commandObstacle
 	}
+	// The commands may have added a mount.
+	d.mount(ctx, now)
 	switch {
 	case d.memoryFault != nil:
 		return address, "for its record: " + d.memoryFault.Error()
@@ -173,6 +179,17 @@ func (d *Daemon) followMachine(now time.Time, address string) {
 	}
 }
 
+// probeNetwork finds out whom the node reaches. The server may be moving along with the network.
+func (d *Daemon) probeNetwork(ctx context.Context) nettrial.Reach {
+	var servers []string
+	for _, setup := range []*supervisor.Setup{d.supervisor.Current, d.supervisor.Target()} {
+		if setup != nil {
+			servers = append(servers, setup.Config.Value("server"))
+		}
+	}
+	return nettrial.Probe(ctx, slices.Compact(servers))
+}
+
 func addresses(links []host.Link) []string {
 	all := []string{}
 	for _, link := range links {
@@ -199,7 +216,7 @@ func (d *Daemon) report() report.Report {
 	if target := d.supervisor.Target(); target != nil {
 		r.K3s.Role = string(target.Config.Role)
 	}
-	r.Diagnostics = append(diag.List{}, d.faults...)
+	r.Diagnostics = append(append(diag.List{}, d.network.Faults()...), d.faults...)
 	var err error
 	if r.Upgrade, err = d.guard.status(); err != nil {
 		r.Diagnostics.Add(diag.Pos{}, err)

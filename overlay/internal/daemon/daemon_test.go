@@ -21,6 +21,7 @@ import (
 	"kiln/overlay/internal/datasource"
 	"kiln/overlay/internal/host"
 	"kiln/overlay/internal/host/hosttest"
+	"kiln/overlay/internal/nettrial"
 	"kiln/overlay/internal/plan"
 	"kiln/overlay/internal/report"
 	"kiln/overlay/internal/seed"
@@ -31,6 +32,7 @@ import (
 const (
 	configFile = "/boot/config/config.yaml"
 	dropinFile = k3s.DropinDir + "/90-mine.yaml"
+	linkFile   = "/etc/systemd/network/10-kiln-eth0.network"
 	keysFile   = "/etc/ssh/authorized_keys.d/rancher"
 	key        = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4 test"
 	keyConfig  = "ssh_authorized_keys: [" + key + "]\n"
@@ -45,6 +47,10 @@ type node struct {
 	ip      string
 	load    loadFunc
 	fetched signal
+	// cutOff is an address in the network config from which nobody is reached.
+	cutOff string
+	// hurried lets time pass while commands run.
+	hurried bool
 	// starts holds the role, name and tls-san of each start.
 	starts []string
 	shown  report.Report
@@ -66,6 +72,13 @@ func (*node) LastError(context.Context, *supervisor.Setup) string { return "" }
 
 func (*node) JoinError(context.Context, *supervisor.Setup) string { return "" }
 
+func (n *node) probe(context.Context) nettrial.Reach {
+	if n.cutOff != "" && strings.Contains(n.Read(linkFile), n.cutOff) {
+		return nil
+	}
+	return nettrial.Reach{nettrial.Gateway: nettrial.Answers}
+}
+
 func newNode(t *testing.T, config string) *node {
 	n := &node{System: hosttest.New(t), t: t, now: time.Unix(1e9, 0), ip: "10.0.0.2", fetched: make(signal, 1)}
 	n.load = func(context.Context, datasource.Options) ([]plan.Source, error) { return nil, nil }
@@ -86,6 +99,8 @@ func (n *node) powerOn() *node {
 		},
 		findings: func() ([]seed.Status, diag.List) { return nil, nil },
 		publish:  func(r report.Report) { n.shown = r },
+		wake:     func() {},
+		network:  nettrial.New(h.Root+networkFile, n.probe),
 		guard:    &guard{node: &upgrade.Node{StateDir: h.Root + layout.StateDir}},
 	}
 	n.supervisor, n.memoryFault = supervisor.New(n, n.path(supervisorFile), false)
@@ -99,6 +114,9 @@ func (n *node) apply(force bool) {
 	n.reload(n.t.Context(), force)
 	for end := n.now.Add(time.Minute); n.now.Before(end); {
 		n.now = n.now.Add(n.step(n.t.Context(), n.now))
+		if !n.hurried {
+			n.commands.group.Wait()
+		}
 	}
 }
 

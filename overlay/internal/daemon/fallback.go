@@ -40,6 +40,7 @@ func (d *Daemon) hostPlan(all []plan.Source, latest *plan.Plan) *plan.Plan {
 					last.Users[0].Keys = append(last.Users[0].Keys, key)
 				}
 			}
+			last.RevokedKeys = append(last.RevokedKeys, latest.RevokedKeys...)
 			return last
 		}
 		kept := keepMissing(&p, last, faulty)
@@ -73,6 +74,7 @@ func keepMissing(p, last *plan.Plan, faulty map[string]bool) (kept []string) {
 	hasKey := func(u plan.User) bool { return len(u.Keys)+len(u.KeyURLs) > 0 }
 	if !slices.ContainsFunc(p.Users, hasKey) && slices.ContainsFunc(last.Users, hasKey) {
 		p.Users, kept = last.Users, append(kept, "the users and their keys")
+		p.RevokedKeys = slices.Concat(p.RevokedKeys, last.RevokedKeys)
 	}
 	return kept
 }

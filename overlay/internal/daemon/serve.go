@@ -19,6 +19,7 @@ import (
 	"kiln/k3s"
 	"kiln/overlay/internal/datasource"
 	"kiln/overlay/internal/host"
+	"kiln/overlay/internal/nettrial"
 	"kiln/overlay/internal/plan"
 	"kiln/overlay/internal/service"
 	"kiln/overlay/internal/sources"
@@ -56,6 +57,8 @@ func Serve(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	waitForGuard := d.guard.start(ctx)
 	defer waitForGuard()
+	// A command that is cut short has its changes saved first.
+	defer d.commands.group.Wait()
 	defer cancel()
 	inFleet := &member{node: d.guard.node, changed: make(signal, 1), upgrade: runUpgrade}
 	k3sService.Attend, k3sService.Hold = inFleet.attend, d.guard.detail.Load() != nil
@@ -104,6 +107,10 @@ func Serve(ctx context.Context) error {
 			d.reload(ctx, false)
 		case request := <-requests:
 			d.supervisor.Retry()
+			d.network.Retry()
+			if request.KeepNetwork {
+				d.network.Keep()
+			}
 			d.reload(ctx, request.Force)
 			answer = func() { request.answer <- d.report() }
 		case <-d.guard.kept:
@@ -120,7 +127,7 @@ func Serve(ctx context.Context) error {
 }
 
 func open(fetched, found func()) (d *Daemon, _ *service.K3s, err error) {
-	d = &Daemon{links: host.Links, guard: &guard{kept: make(signal, 1)}}
+	d = &Daemon{links: host.Links, wake: found, guard: &guard{kept: make(signal, 1)}}
 	if d.boot, d.image, err = upgrade.Booted(); err != nil {
 		return nil, nil, err
 	}
@@ -129,6 +136,7 @@ func open(fetched, found func()) (d *Daemon, _ *service.K3s, err error) {
 	}
 	d.host = &host.Host{System: host.Linux{}, Persist: d.image.Persist, KeysTried: found}
 	d.router.Host = d.host
+	d.network = nettrial.New(networkFile, d.probeNetwork)
 	d.data = &dataSource{
 		load: datasource.Load, changed: fetched, online: make(signal, 1),
 		options: datasource.Options{Dir: layout.DataSourceDir, Client: d.host.Client()},
@@ -158,7 +166,13 @@ func (d *Daemon) setUp(ctx context.Context, watcher *fsnotify.Watcher) {
 	waited := time.Since(began)
 	watch(watcher)
 	d.reload(ctx, false)
-	d.runCommands(ctx, plan.PhaseInit, plan.PhaseBoot)
+	if slices.ContainsFunc(d.plan.Commands, func(c plan.Command) bool { return c.Phase != plan.PhaseRun }) {
+		r := d.report()
+		r.K3s.Detail = commandObstacle
+		d.publish(r)
+		d.startCommands(ctx, plan.PhaseInit, plan.PhaseBoot)
+		d.endCommands(ctx, <-d.commands.faults)
+	}
 	d.began = time.Now()
 	log.Printf("set up the host in %.1f s, of which %.1f s were a wait for devices", d.began.Sub(began).Seconds(), waited.Seconds())
 }

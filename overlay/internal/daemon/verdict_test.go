@@ -112,17 +112,16 @@ func TestSmallFaultHoldsNothingBack(t *testing.T) {
 }
 
 func TestFaultTakesNothingAway(t *testing.T) {
-	const link = "/etc/systemd/network/10-kiln-eth0.network"
 	n := newNode(t, keyConfig+"hostname: n1\nnetwork: {ethernets: {eth0: {addresses: [10.0.0.2/24]}}}\n"+
 		"write_files:\n- {path: /etc/motd, content: old}\n").powerOn()
-	static := n.Read(link)
+	static := n.Read(linkFile)
 	n.edit(stateConfig, "network: {ethernets: {eth0: {addresses: [10.0.0.300/24]}}}")
 	n.edit(configFile, "ssh_authorized_keys: {a: b}\nhostname: n1\nwrite_files:\n"+smallFault)
 	for range 2 {
 		n.expect("until the config's errors are mended", "server n1")
 		n.Expect(keysFile, key+"\n")
 		n.Expect("/etc/motd", "old")
-		n.Expect(link, static)
+		n.Expect(linkFile, static)
 		n.powerOn()
 	}
 	n.Write(stateConfig, "")
