@@ -22,7 +22,6 @@ import (
 )
 
 const (
-	registriesFile = k3s.ConfigDir + "/registries.yaml"
 	supervisorFile = layout.StateDir + "/k3s.json"
 	networkFile    = layout.StateDir + "/network.json"
 	wantedFile     = layout.RunDir + "/wanted.json"
@@ -45,7 +44,7 @@ func (d *Daemon) reload(ctx context.Context, force bool) {
 		all = append(all, plan.Source{Name: fault.File, Err: fault})
 	}
 	p := cloudconfig.Translate(all, d.image, onDisk...)
-	d.faults = slices.Concat(data.warnings, p.Diagnostics)
+	d.faults = slices.Concat(data.warnings, p.Diagnostics, p.CheckLogin(diag.Pos{}))
 	if p.K3sWaits() && d.supervisor.Current != nil {
 		d.faults.Warnf(diag.Pos{}, "k3s cannot start on this config, so the last valid one stays in force")
 	}
@@ -90,7 +89,7 @@ func (d *Daemon) handWritten() ([]k3s.File, error) {
 // readRegistries returns registries.yaml, whether the host has just written it or somebody else has.
 // The translation has checked it.
 func (d *Daemon) readRegistries() []byte {
-	text, err := yamldoc.ReadFile(d.path(registriesFile))
+	text, err := yamldoc.ReadFile(d.path(k3s.RegistriesFile))
 	if err == nil {
 		text, err = yamldoc.Text(text)
 	}

@@ -30,12 +30,13 @@ import (
 )
 
 const (
-	configFile = "/boot/config/config.yaml"
-	dropinFile = k3s.DropinDir + "/90-mine.yaml"
-	linkFile   = "/etc/systemd/network/10-kiln-eth0.network"
-	keysFile   = "/etc/ssh/authorized_keys.d/rancher"
-	key        = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4 test"
-	keyConfig  = "ssh_authorized_keys: [" + key + "]\n"
+	configFile     = "/boot/config/config.yaml"
+	dropinFile     = k3s.DropinDir + "/90-mine.yaml"
+	linkFile       = "/etc/systemd/network/10-kiln-eth0.network"
+	registriesFile = k3s.RegistriesFile
+	keysFile       = "/etc/ssh/authorized_keys.d/rancher"
+	key            = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4 test"
+	keyConfig      = "ssh_authorized_keys: [" + key + "]\n"
 )
 
 // node is a Daemon on a folder, with a k3s that is healthy unless its token is wrong.

@@ -94,7 +94,8 @@ func Scrubber(known []string, configs ...*k3s.Config) func(string) string {
 	}
 	replacer := strings.NewReplacer(pairs...)
 	return func(text string) string {
-		return assignments.ReplaceAllString(credentials.ReplaceAllString(replacer.Replace(text), "***"), "$1***")
+		text = credentials.ReplaceAllString(replacer.Replace(text), "***")
+		return k3s.MaskURLs(assignments.ReplaceAllString(text, "$1***"))
 	}
 }
 
