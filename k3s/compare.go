@@ -51,7 +51,7 @@ var membership = []string{"agent/serving-kubelet.crt", "server/tls/server-ca.crt
 // root is at root. Until it has, nothing depends on its settings.
 func (c *Config) HasCluster(root string) bool {
 	return slices.ContainsFunc(membership, func(file string) bool {
-		_, err := os.Stat(root + path.Join("/", c.Value("data-dir"), file))
+		_, err := os.Stat(root + path.Join(c.DataDir(), file))
 		return !errors.Is(err, fs.ErrNotExist)
 	})
 }

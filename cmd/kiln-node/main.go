@@ -19,7 +19,8 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	root := &cobra.Command{Use: "kiln-node", Short: "Inspect, configure and upgrade this node"}
-	root.AddCommand(statusCommand(), explainCommand(), applyCommand(), upgradeCommand(), rollbackCommand(), resetCommand(), bundleCommand(),
+	root.AddCommand(statusCommand(), explainCommand(), applyCommand(), keptCommand(),
+		upgradeCommand(), rollbackCommand(), resetCommand(), bundleCommand(),
 		&cobra.Command{
 			Use: "daemon", Short: "Set up the host and supervise k3s", Hidden: true, Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error { return node.Serve(cmd.Context()) },

@@ -81,8 +81,11 @@ func (d *Daemon) note(err error) {
 // handWritten returns k3s's config files, less those that an earlier config wrote: they follow the new one.
 func (d *Daemon) handWritten() ([]k3s.File, error) {
 	files, err := k3s.ReadFiles(d.path(k3s.ConfigDir))
+	for i := range files {
+		files[i].Edit = d.host.Edit(files[i].Path)
+	}
 	return slices.DeleteFunc(files, func(f k3s.File) bool {
-		return strings.HasPrefix(f.Path, k3s.DropinDir+"/"+k3s.DropinPrefix) || d.host.Wrote(f.Path, f.Data)
+		return strings.HasPrefix(f.Path, k3s.DropinDir+"/"+k3s.DropinPrefix) || f.Edit == nil && d.host.Wrote(f.Path, f.Data)
 	}), err
 }
 

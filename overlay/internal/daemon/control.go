@@ -3,6 +3,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"kiln/overlay/internal/report"
 	"kiln/overlay/internal/service"
 	"kiln/overlay/internal/supervisor"
+	"kiln/overlay/internal/upgrade"
 )
 
 // controlSocket lies in a folder that only root can enter.
@@ -107,6 +109,7 @@ func Status(ctx context.Context) (r report.Report, err error) {
 	if err := json.Unmarshal(text, &r); err != nil {
 		return r, err
 	}
+	r.Upgrade.Phase = cmp.Or(upgrade.Phase(layout.RunDir), r.Upgrade.Phase)
 	// The daemon may be busy, or stopped.
 	if r.K3s.State == supervisor.StateRunning {
 		if unit, err := new(service.K3s).Unit(ctx); err == nil && !unit.Active {

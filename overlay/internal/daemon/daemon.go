@@ -82,6 +82,9 @@ func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
 	address, obstacle := d.prepare(ctx, now)
 	if d.supervisor.Started() {
 		d.followMachine(now, address)
+		if d.guard.node.RehearsalIsOver() {
+			d.supervisor.Restart("on its real datastore, as the trial has passed")
+		}
 	}
 	d.lastStep = now
 	err := d.supervisor.Step(ctx, now, obstacle)

@@ -102,7 +102,7 @@ func (n *node) powerOn() *node {
 		publish:  func(r report.Report) { n.shown = r },
 		wake:     func() {},
 		network:  nettrial.New(h.Root+networkFile, n.probe),
-		guard:    &guard{node: &upgrade.Node{StateDir: h.Root + layout.StateDir}},
+		guard:    &guard{node: &upgrade.Node{StateDir: h.Root + layout.StateDir, RunDir: h.Root + layout.RunDir}},
 	}
 	n.supervisor, n.memoryFault = supervisor.New(n, n.path(supervisorFile), false)
 	n.supervisor.Root = n.Root

@@ -61,7 +61,7 @@ func Serve(ctx context.Context) error {
 	defer d.commands.group.Wait()
 	defer cancel()
 	inFleet := &member{node: d.guard.node, changed: make(signal, 1), upgrade: runUpgrade}
-	k3sService.Attend, k3sService.Hold = inFleet.attend, d.guard.detail.Load() != nil
+	k3sService.Attend, k3sService.Hold, k3sService.BeforeStart = inFleet.attend, d.guard.holds(), d.guard.node.Rehearse
 	defer saveClock()
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
@@ -114,8 +114,9 @@ func Serve(ctx context.Context) error {
 			d.reload(ctx, request.Force)
 			answer = func() { request.answer <- d.report() }
 		case <-d.guard.kept:
-			k3sService.Release(d.supervisor.Current)
-			inFleet.changed.raise()
+			if k3sService.Hold && !d.guard.holds() {
+				k3sService.Release(d.supervisor.Current)
+			}
 		case <-found:
 		case <-tick.C:
 		}
