@@ -15,6 +15,7 @@ import (
 	"kiln/internal/manifest"
 	"kiln/overlay/internal/cloudconfig"
 	"kiln/overlay/internal/datasource"
+	"kiln/overlay/internal/plan"
 	"kiln/overlay/internal/sources"
 )
 
@@ -27,6 +28,7 @@ func InstallRequest(ctx context.Context, w io.Writer) error {
 	local := sources.Read("/")
 	fetched, unread := datasource.Load(ctx, datasource.Options{
 		Dir: layout.CarryDir, Named: cloudconfig.Translate(local.With(nil), image).DataSources, Cmdline: local.Cmdline,
+		Translate: func(fetched []plan.Source) *plan.Plan { return cloudconfig.Translate(local.With(fetched), image) },
 	})
 	all := local.With(fetched)
 	p := cloudconfig.Translate(all, image)

@@ -42,14 +42,12 @@ func TestRender(t *testing.T) {
 
 // Jinja itself, with cloud-init's settings, judges what TestRender expects.
 func TestJinjaAgrees(t *testing.T) {
-	if exec.Command("python3", "-c", "import jinja2").Run() != nil {
-		t.Skip("needs python3 with jinja2 (on Debian: apt install python3-jinja2)")
-	}
 	input, err := json.Marshal([]any{agreed, variables()})
 	if err != nil {
 		t.Fatal(err)
 	}
-	judge := exec.Command("python3", "-c", `import json, sys, jinja2.sandbox
+	// Debian's python3-jinja2 is for this Python, which another on PATH may hide.
+	judge := exec.Command("/usr/bin/python3", "-c", `import json, sys, jinja2.sandbox
 cases, names = json.load(sys.stdin)
 jinja = jinja2.sandbox.SandboxedEnvironment(trim_blocks=True, keep_trailing_newline=True, extensions=["jinja2.ext.do"])
 for template, want in cases.items():
