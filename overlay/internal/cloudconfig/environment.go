@@ -69,7 +69,7 @@ func (t *translator) finishEnvironment() {
 		default:
 			// Single quotes read the same to pam_env, systemd and sh.
 			text = fmt.Appendf(text, "%s='%s'\n", v.Key, v.Value)
-			secret = secret || secretName.MatchString(v.Key) || strings.Contains(v.Value, "@")
+			secret = secret || k3s.MaskVariable(v.Key, v.Value) != v.Value
 		}
 	}
 	if len(text) > len(unitfile.Header) {

@@ -135,6 +135,7 @@ func (t *translator) readFile(v value.Value) file {
 		v.Warnf("holds a secret, so it is written with mode 0600; write `permissions: \"0600\"`")
 		f.hide(true)
 	}
+	f.DefaultMode = !modeGiven && f.Mode == 0o644
 	return f
 }
 
@@ -254,6 +255,7 @@ func (t *translator) finishFiles() {
 			*entry(&all, f.Path) = *f
 		case written.Append:
 			written.Content, written.Append = slices.Concat(f.Content, written.Content), f.Append
+			written.DefaultMode = false
 			written.hide(f.Secret)
 		default:
 			t.report.Warnf(f.At, "this has no effect, as the write_files entry at %s replaces %s; keep one of them", written.At, f.Path)

@@ -38,7 +38,7 @@ k3os:
 			key rancher https://gitlab.com/bo.keys
 			key rancher https://github.com/cy.keys
 			key rancher https://keys.example/k
-			/etc/environment 644 A='b'
+			/etc/environment 600 A='b'
 			/etc/modprobe.d/zz-kiln.conf 644 options bonding mode=4 max_bonds=1
 			/etc/modules-load.d/kiln.conf 644 kvm|bonding
 			/etc/sysctl.d/90-kiln.conf 644 kernel.printk = 4 4 1 7|vm.swappiness = 010
@@ -140,12 +140,12 @@ func TestWriteFiles(t *testing.T) {
 		{"registries that k3s would die on", one("write_files:\n- path: /etc/rancher/k3s/registries.yaml\n  content: |\n    mirrors:\n      - x\n"), `
 			/etc/rancher/k3s/registries.yaml 600 …
 			k3s waits
-			error a:4: …mirrors must be …`},
+			error a:5: mirrors must be …`},
 		{"a packaged manifest's name", one("write_files: [{path: /var/lib/rancher/k3s/server/manifests/coredns.yaml}]"), "/var/…\nwarning a:1: …packaged…"},
 		{"sshd_config", one(`write_files: [{path: /etc/ssh/sshd_config, content: "Port 2222\nAuthorizedKeysFile x\nSubsystem sftp /y\n"}]`), `
 			/etc/ssh/sshd_config.d/20-write-files.conf 644 Port 2222|AuthorizedKeysFile /etc/ssh/authorized_keys.d/%u x|#Subsystem sftp /y
 			warning a:1: …is written as…`},
-		{"environment", one(`write_files: [{path: /etc/environment, content: "export A=\"b c\"\n"}]`), "/etc/environment 644 A='b c'\nenv A=b c"},
+		{"environment", one(`write_files: [{path: /etc/environment, content: "export A=\"b c\"\n"}]`), "/etc/environment 600 A='b c'\nenv A=b c"},
 		{"local.d", one("write_files: [{path: /etc/local.d/a.start, permissions: '0755'}]"), "/etc/local.d/a.start…\n/etc/systemd/system/kiln-local.service…\nunits [kiln-local.service]"},
 	})
 }

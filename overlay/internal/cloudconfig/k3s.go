@@ -83,16 +83,21 @@ func (t *translator) readK3sEnv(v value.Value) {
 }
 
 func (t *translator) finishK3s(onDisk []k3s.File) {
-	input := k3s.Input{Image: t.image, Files: slices.Clone(onDisk)}
+	// An edited file is the config's own, so it goes when the config drops it.
+	input := k3s.Input{Image: t.image, Files: slices.DeleteFunc(slices.Clone(onDisk), func(f k3s.File) bool { return f.Edit != nil })}
 	for _, p := range t.parts {
 		if l := p.layer; l.Config != nil || len(l.Args)+len(l.Labels)+len(l.Taints)+len(l.Env) > 0 || l.Role.Text+l.ServerURL.Text+l.Token.Text != "" {
 			input.Layers = append(input.Layers, l)
 		}
 	}
 	for _, f := range t.files.written() {
-		if i := slices.IndexFunc(onDisk, func(old k3s.File) bool { return old.Path == f.Path }); i >= 0 && f.Append {
+		switch i := slices.IndexFunc(onDisk, func(old k3s.File) bool { return old.Path == f.Path }); {
+		case i < 0:
+		case f.Append:
 			// Until the node has added the text, the file on disk lacks it.
 			f.Content, f.verbatim = append([]byte(strings.TrimSuffix(string(onDisk[i].Data), string(f.Content))), f.Content...), false
+		case onDisk[i].Edit != nil:
+			f.Content, f.verbatim = onDisk[i].Edit(f.Content), false
 		}
 		input.Files = append(input.Files, k3s.File{Path: f.Path, Data: f.Content, At: f.contentAt, Verbatim: f.verbatim})
 	}

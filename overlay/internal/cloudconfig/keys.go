@@ -71,6 +71,7 @@ func (t *translator) topKeys() value.Keys {
 		"password":                  t.users.shared.readPassword,
 		"chpasswd":                  t.readChpasswd,
 		"ssh_import_id":             t.users.shared.readImportIDs,
+		"ssh_revoked_keys":          t.readRevokedKeys,
 		"ssh_pwauth":                t.readPasswordLogin,
 		"disable_root":              readDisableRoot,
 		"timezone":                  value.Into(&t.plan.Timezone, timezone),

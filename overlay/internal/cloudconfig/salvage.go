@@ -15,7 +15,7 @@ const maxSalvage = 256 << 10
 // accessKeys are those that let an owner reach the node and log in.
 func (t *translator) accessKeys() value.Keys {
 	all, keys := t.topKeys(), value.Keys{}
-	for _, name := range []string{"ssh_authorized_keys", "ssh_import_id", "user", "users", "network"} {
+	for _, name := range []string{"ssh_authorized_keys", "ssh_revoked_keys", "ssh_import_id", "user", "users", "network"} {
 		keys[name] = all[name]
 	}
 	return keys

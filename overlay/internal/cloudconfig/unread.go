@@ -23,6 +23,7 @@ var unreadFiles = []struct{ form, reader, advice string }{
 	{`/etc/init(\.d)?/`, "", "nodes run systemd, not OpenRC; write a unit to /etc/systemd/system and start it with `systemctl start NAME` under run_cmd"},
 	{`/etc/(crontabs|periodic)/`, "", cronAdvice},
 	{`/etc/(cron\.\w+/|(ana)?crontab$)|/var/spool/cron/`, "cron", cronAdvice},
+	{`/etc/(rc\.d/)?rc\.local$`, "", "run it under run_cmd"},
 	{`/etc/cloud/`, "", "cloud-init itself does not run here; put its keys in this config"},
 	{`/var/lib/cloud/scripts/per-boot/`, "", "run it under run_cmd"},
 	{`/var/lib/cloud/scripts/`, "", "run it under runcmd"},
