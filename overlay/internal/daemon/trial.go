@@ -39,7 +39,7 @@ type guard struct {
 	detail atomic.Pointer[string]
 	// hold says why the addons and components are still the last image's. It is nil if they are not.
 	hold atomic.Pointer[string]
-	// kept is raised once hold has ended.
+	// kept is raised when hold has changed.
 	kept signal
 }
 
@@ -137,7 +137,9 @@ func (g *guard) watch(ctx context.Context) upgrade.Verdict {
 func (g *guard) release(ctx context.Context) {
 	for ; ctx.Err() == nil; pause(ctx, holdPause) {
 		if why := g.awaited(ctx); why != "" {
-			g.hold.Store(&why)
+			if why != *g.hold.Swap(&why) {
+				g.kept.raise()
+			}
 			continue
 		}
 		if err := g.node.Release(); err != nil {
