@@ -29,16 +29,13 @@ func (c *Config) ServesAPI() bool { return c.Role == Server && !c.Bool("disable-
 // SecludedFlags returns the flags with which a server's API serves none but the server itself. It
 // moves to a port that only kubeconfig names, while pods and agents are still told the usual one.
 func (c *Config) SecludedFlags(kubeconfig string) []string {
-	args := []string{
-		"--https-listen-port=9643", "--write-kubeconfig=" + kubeconfig,
-		"--advertise-port=" + cmp.Or(c.Value("advertise-port"), c.Value("https-listen-port")),
+	port, _ := strconv.Atoi(c.Value("https-listen-port")) // k3s has accepted it
+	return []string{
+		"--https-listen-port=9643", "--supervisor-port=9643", "--write-kubeconfig=" + kubeconfig,
+		"--advertise-port=" + cmp.Or(c.Value("advertise-port"), strconv.Itoa(port)),
+		// This one is on loopback, and k3s does not rewrite its own kubeconfigs when it moves.
+		"--apiserver-port=" + cmp.Or(c.Value("apiserver-port"), strconv.Itoa(port+1)),
 	}
-	for _, name := range []string{"supervisor-port", "apiserver-port"} {
-		if c.Value(name) != "" {
-			args = append(args, "--"+name+"=0")
-		}
-	}
-	return args
 }
 
 // NodeArgsAnnotation is where k3s shows its settings on its Node object, with secrets masked.

@@ -20,6 +20,7 @@ import (
 	"kiln/internal/layout"
 	"kiln/k3s"
 	"kiln/overlay/internal/daemon"
+	"kiln/overlay/internal/host"
 	"kiln/overlay/internal/service"
 )
 
@@ -59,7 +60,7 @@ func Bundle(ctx context.Context, file string) error {
 		return err
 	}
 	if os.Getenv("SUDO_USER") == layout.LoginUser {
-		return os.Lchown(file, layout.LoginID, -1) // so that scp can fetch it
+		return os.Lchown(file, host.LoginID(), -1) // so that scp can fetch it
 	}
 	return nil
 }

@@ -20,8 +20,9 @@ import (
 // starts again on the real datastore.
 
 // scratched are the folders of k3s's server folder that a rehearsal leaves as they are. k3s does
-// not start if its credentials are newer than their copy in the datastore.
-var scratched = []string{"db", "cred"}
+// not start if its credentials are newer than their copy in the datastore, and writes a kubeconfig only
+// along with its certificate.
+var scratched = []string{"db", "cred", "tls"}
 
 // rehearsalDir exists from before a rehearsal's first mount until after its last has gone.
 func (n *Node) rehearsalDir() string { return filepath.Join(n.RunDir, "rehearsal") }

@@ -70,6 +70,9 @@ func TestAFallbackAcrossEtcdVersions(t *testing.T) {
 	start(newK3s, flags...)
 	var own *kube.Client
 	k3stest.Eventually(t, 3*time.Minute, func() error {
+		if !server.Running() {
+			t.Fatal("the new k3s has exited")
+		}
 		name := server.DataDir + "/server/cred/admin.kubeconfig"
 		text, _ := os.ReadFile(name) // Parse refuses an empty one
 		if own, err = kube.Parse(name, text, server.Dial); err != nil {
