@@ -58,7 +58,7 @@ func (m *model) checkFamilies(c *Config) {
 		}
 	}
 	// k3s takes the node's addresses from a VPN, and with no agent it has none.
-	ownAddresses := len(node) > 0 && !c.Bool("disable-agent") && c.Value("vpn-auth")+c.Value("vpn-auth-file") == ""
+	ownAddresses := len(node) > 0 && !c.Bool("disable-agent") && !hasVPN(c)
 	const mismatch = "cluster-cidr is %s and service-cidr is %s, and k3s exits unless they agree; " +
 		"give both the same IP families, in the same order"
 	switch {
@@ -76,16 +76,23 @@ func (m *model) checkFamilies(c *Config) {
 
 // checkAdvertised follows k3s to the API server's address, which must be of the first service range's family.
 func (m *model) checkAdvertised(c *Config, family string) {
-	if c.Bool("disable-apiserver") || c.Value("vpn-auth")+c.Value("vpn-auth-file") != "" {
+	if c.Bool("disable-apiserver") || hasVPN(c) || m.passes("advertise-address") || m.passes("endpoint-reconciler-type") {
 		return
+	}
+	// With neither of these, the range's family is that of an address which only the node knows.
+	report := m.found.Warnf
+	if len(familiesOf(c, "service-cidr"))+len(familiesOf(c, "node-ip")) > 0 {
+		report = m.found.Errorf
 	}
 	for _, name := range []string{"advertise-address", "node-external-ip", "node-ip"} {
 		if given := familiesOf(c, name); len(given) > 0 {
 			if given[0] != family {
-				m.found.Warnf(c.Settings[name].Pos, "%s starts with an %s address and service-cidr with an %s range, "+
+				report(c.Settings[name].Pos, "%s starts with an %s address and service-cidr with an %s range, "+
 					"which the API server exits on; put the same family first in both", name, given[0], family)
 			}
 			return
 		}
 	}
 }
+
+func hasVPN(c *Config) bool { return c.Value("vpn-auth")+c.Value("vpn-auth-file") != "" }

@@ -4,6 +4,7 @@ package k3s_test
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -67,7 +68,7 @@ func TestFeatureGatesMatchBinary(t *testing.T) {
 		if isPresent(life) != inBinary[name] {
 			t.Errorf("%s: the table has %+v, and k3s knows it: %t", name, life, inBinary[name])
 		} else if inBinary[name] {
-			changed = append(changed, name+"="+map[bool]string{true: "false", false: "true"}[life.LockedTo])
+			changed = append(changed, fmt.Sprintf("%s=%t", name, !life.LockedTo))
 		}
 	}
 	log := lastWords(t, "--kube-apiserver-arg=feature-gates="+strings.Join(changed, ","))
@@ -90,14 +91,22 @@ func TestK3sExitsOnWhatKilnReports(t *testing.T) {
 	}
 }
 
-func TestDisablingAFileByItsWholeNameKeepsIt(t *testing.T) {
+func TestWhichManifestsK3sApplies(t *testing.T) {
+	const block, flow = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}", "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}}"
 	s := k3stest.New(t)
-	s.WriteFile("/var/lib/rancher/k3s/server/manifests/traefik.yaml",
-		"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: mine, namespace: default}\n")
+	// k3s goes by name, so it has seen the others when it applies traefik.yaml.
+	for name, text := range map[string]string{
+		"a_b.yaml": fmt.Sprintf(block, "underscore"), "flow.yaml": fmt.Sprintf(flow, "flow"), "traefik.yaml": fmt.Sprintf(block, "mine"),
+	} {
+		s.WriteFile("/var/lib/rancher/k3s/server/manifests/"+name, text)
+	}
 	s.Start("--disable=traefik.yaml")
 	s.WaitReady()
 	k3stest.Eventually(t, time.Minute, func() error {
 		_, err := s.Kubectl("get", "configmap", "mine")
 		return err
 	})
+	if out, err := s.Kubectl("get", "configmap", "underscore", "flow", "--ignore-not-found"); err != nil || out != "" {
+		t.Errorf("k3s applied what kiln warns of: %s, %v", out, err)
+	}
 }

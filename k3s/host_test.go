@@ -10,7 +10,7 @@ func TestLoadChecksAllThatAHostHolds(t *testing.T) {
 		"etc/rancher/k3s/config.yaml": "data-dir: /data\ncluster-cidr: 10.42.0.0/16\nservice-cidr: fd00:43::/112\n" +
 			"kubelet-arg: [feature-gates=TTLAfterFinished=true]",
 		"etc/rancher/k3s/registries.yaml":    "mirrors:\n  a: {endpoint: m}",
-		"data/server/manifests/coredns.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+		"data/server/manifests/coredns.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}",
 		"data/server/manifests/a_b.yaml":     "mirrors: {}",
 	})
 	wantDiagnostics(t, load(t, filepath.Join(root, ConfigDir), "").Diagnostics,

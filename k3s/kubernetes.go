@@ -4,7 +4,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"kiln/internal/manifest"
 	"kiln/k3s/internal/flags"
@@ -40,9 +39,7 @@ var offSwitch = map[string]string{
 // checkKubernetesArgs reports what the components of Kubernetes 1.minor would exit on.
 func (m *model) checkKubernetesArgs(c *Config, minor int) {
 	// An emulated version unlocks gates.
-	emulates := slices.ContainsFunc(m.live, func(u flags.Use) bool {
-		return u.Flag.Passthrough() && strings.Contains(u.Value, "emulated-version")
-	})
+	emulates := m.passes("emulated-version")
 	for _, u := range m.live {
 		if off, ok := offSwitch[u.Flag.Name]; ok && !c.Bool(off) {
 			// An agent learns from its server whether kube-proxy runs.
@@ -50,4 +47,9 @@ func (m *model) checkKubernetesArgs(c *Config, minor int) {
 			flags.Kubernetes{Minor: minor, Runs: runs, Found: m.found}.Check(u)
 		}
 	}
+}
+
+// passes reports whether any Kubernetes component is given the argument name.
+func (m *model) passes(name string) bool {
+	return slices.ContainsFunc(m.live, func(u flags.Use) bool { return u.Flag.Passthrough() && argName(u.Value) == name })
 }

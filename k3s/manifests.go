@@ -1,11 +1,13 @@
 package k3s
 
 import (
+	"encoding/json"
 	"io/fs"
 	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -109,6 +111,7 @@ func (all manifests) check(c *Config, disabled []string, taken map[string]string
 	var objects []kubeobject.Object
 	first := map[kubeobject.Identity]string{}
 	for _, rel := range all.checkNames(disabled, taken, found) {
+		checkBraces(rel, all[rel].Data, &faults)
 		for _, o := range kubeobject.Parse(rel, all[rel].Data, &faults) {
 			if other, ok := first[o.Identity()]; ok {
 				faults.Warnf(o.At(), "%s is also in %s, and one overwrites the other; keep one", o.Identity(), other)
@@ -124,5 +127,18 @@ func (all manifests) check(c *Config, disabled []string, taken map[string]string
 	}.Check(objects, &faults)
 	for _, d := range faults {
 		found.Warnf(all[d.File].locate(d.Line), "manifest %s: %s", d.File, d.Message)
+	}
+}
+
+var documentStart = regexp.MustCompile(`\n---.*\n`)
+
+// checkBraces reports YAML that k3s misreads. An addon's is written afresh, and so is safe.
+func checkBraces(rel string, data []byte, found *diag.List) {
+	for _, document := range documentStart.Split(string(data), -1) {
+		if strings.HasPrefix(strings.TrimSpace(document), "{") && !json.Valid([]byte(document)) {
+			found.Warnf(diag.Pos{File: rel}, "k3s takes a document that starts with { for JSON, which this is not, "+
+				"and applies nothing; write it as `key: value` lines")
+			return
+		}
 	}
 }

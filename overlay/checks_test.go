@@ -109,7 +109,7 @@ func TestIPFamilies(t *testing.T) {
 		"cluster-cidr: 10.42.0.0/16, service-cidr: 'fd00:43::/112'": "error: c:1: cluster-cidr is IPv4 and service-cidr is IPv6",
 		"cluster-cidr: '10.42.0.0/16,fd00:42::/56'":                 "error: c:1: …service-cidr is IPv4,",
 		"cluster-cidr: 'fd00:42::/56'":                              "warning: c:1: cluster-cidr is IPv6",
-		dual + ", node-ip: 'fd00::1,10.0.0.1'":                      "warning: c:1: node-ip starts with an IPv6 address",
+		dual + ", node-ip: 'fd00::1,10.0.0.1'":                      "error: c:1: node-ip starts with an IPv6 address",
 	} {
 		wantFaults(t, config, translateText("k3s: {config: {"+config+"}}", nil), want)
 	}
@@ -160,6 +160,8 @@ func TestWrittenManifests(t *testing.T) {
 		{files: []string{"app.a.yaml", a, "app.b.yaml", b}, want: `warning: …both are the Addon "app"`},
 		{files: []string{"a.yaml", a, "b.yaml", a}, want: "warning: …ConfigMap default/a is also in a.yaml"},
 		{files: []string{"a.yaml", a + "---\nmirrors: {}"}, want: "warning: c:8: manifest a.yaml: the document has no apiVersion"},
+		{files: []string{"a.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: a}}"}, want: "warning: …for JSON"},
+		{files: []string{"a.json", `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}`}},
 		{files: []string{"a.yaml", "a: ["}, want: "warning: …manifest a.yaml: "},
 		{files: []string{"a.yaml", object("extensions/v1beta1", "Ingress", "a", "")}, want: "warning: c:4: …removed Ingress"},
 		{files: []string{"a.yaml", chart}, want: "warning: c:4: …add helm-controller to components"},

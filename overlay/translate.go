@@ -62,6 +62,12 @@ func sortSeed(sources []plan.Source) {
 // Disabled returns the components that the config turns off.
 func (t *Translation) Disabled() []string { return t.K3s.Disabled }
 
+// CheckLogin adds a warning, at the source named file, if the sources are all that a node has and let nobody log in.
+func (t *Translation) CheckLogin(file string) {
+	t.plan.Diagnostics = append(t.plan.Diagnostics, t.plan.CheckLogin(diag.Pos{File: file})...)
+	t.Diagnostics = t.plan.Diagnostics
+}
+
 // Hostname returns the node's name, or "" if no source gives one.
 func (t *Translation) Hostname() string { return t.plan.Hostname }
 

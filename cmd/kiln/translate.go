@@ -78,6 +78,7 @@ func (o *translateOptions) translate(stdin io.Reader, names []string) *overlay.T
 	if err != nil {
 		return overlay.Translate(append(sources, overlay.Source{Name: o.spec, Err: err}), nil)
 	}
+	t.CheckLogin(sources[len(sources)-1].Name)
 	return t
 }
 

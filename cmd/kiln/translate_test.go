@@ -13,7 +13,8 @@ import (
 func TestTranslate(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
-		"user-data": "hostname: mine\nk3os: {token: hush}", "meta-data": "local-hostname: clouds", "typo": "hostnme: x", "bad": "k3s: {role: boss}",
+		"user-data": "hostname: mine\nk3os: {token: hush, password: pw}", "meta-data": "local-hostname: clouds",
+		"typo": "hostnme: x\npassword: pw", "bad": "k3s: {role: boss}",
 	} {
 		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -25,6 +26,7 @@ func TestTranslate(t *testing.T) {
 	}{
 		{args: "user-data meta-data", hostname: "mine", token: "********"},
 		{args: "--show-secrets user-data -", hostname: "piped", token: "hush"},
+		{args: "meta-data", hostname: "clouds", faultIn: "meta-data"}, // nobody can log in
 		{args: "typo", faultIn: "typo:1"},
 		{args: "--strict typo", faultIn: "typo:1", status: 1},
 		{args: "--out refused bad", faultIn: "bad:1", status: 1},
