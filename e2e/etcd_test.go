@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -21,7 +22,11 @@ func translateExample(t *testing.T, name string) (args []string, dropins map[str
 		Args    []string
 		Dropins map[string]string
 	}
-	out := kiln(t, "translate", "--json", "--strict", "--show-secrets", "--spec", "../examples/ha/kiln.yaml", "../examples/ha/"+name+".yaml")
+	// The examples leave the keys to their user.
+	login := filepath.Join(t.TempDir(), "login.yaml")
+	check(t, os.WriteFile(login, []byte("ssh_authorized_keys: [github:example]"), 0o600))
+	out := kiln(t, "translate", "--json", "--strict", "--show-secrets", "--spec", "../examples/ha/kiln.yaml",
+		"../examples/ha/"+name+".yaml", login)
 	check(t, json.Unmarshal([]byte(out), &plan))
 	return plan.Args, plan.Dropins
 }

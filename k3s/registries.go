@@ -70,9 +70,16 @@ func (r *registriesReader) is(kind yaml.Kind, name string, n *yaml.Node, want st
 
 func (r *registriesReader) entries(name string, n *yaml.Node) []yamldoc.Field {
 	r.is(yaml.MappingNode, name, n, "a set of `key: value` lines")
-	return slices.DeleteFunc(yamldoc.Fields(n), func(f yamldoc.Field) bool {
-		return !r.is(yaml.ScalarNode, "a key under "+name, f.Key, "text")
-	})
+	var fields []yamldoc.Field
+	for _, f := range yamldoc.Fields(n) {
+		if r.is(yaml.ScalarNode, "a key under "+name, f.Key, "text") {
+			// A value's fault is named at its key.
+			value := *f.Value
+			value.Line = f.Key.Line
+			fields = append(fields, yamldoc.Field{Key: f.Key, Value: &value})
+		}
+	}
+	return fields
 }
 
 func (r *registriesReader) fields(known shapes) shape {
