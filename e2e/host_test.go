@@ -65,7 +65,9 @@ func TestHost(t *testing.T) {
 
 	n.start(n.Options)
 	n.waitSSH()
-	n.await("the script's second run", bootTimeout, func() error { return holds("/etc/fstab")(n.try("sudo kiln-node kept")) })
+	n.await("the script's second run", bootTimeout, func() error {
+		return holds("/etc/fstab")(n.try("sudo kiln-node kept"))
+	})
 	n.run("sudo systemctl mask --runtime --now --no-block k3s") // it plays no part, and would slow the rest
 	t.Log(n.run("sudo kiln-node kept"))
 	const dropin, listing = "/var/lib/kiln/config.d/mine.yaml", "cd /opt/app; stat -c '%N %U:%G %a' *; sudo sha256sum *"
@@ -75,12 +77,14 @@ func TestHost(t *testing.T) {
 	n.write(dropin, hostDropin)
 	n.run(apply + "; echo a=b | sudo tee /var/lib/rancher/k3os/secret /etc/rancher/k3s/secret; sudo chmod 644 " + dropin)
 	expect(map[string]string{
-		"id ops; id rancher; id erin": "uid=1000(ops) gid=1000(ops) groups=1000(ops),999(audit)\nuid=1001(rancher) gid=1001(rancher)",
-		"stat -c %U:%G ~ ~/.bashrc":   "rancher:rancher\nrancher:rancher",
-		"id -u erin":                  "1002",
-		"kiln-node status":            "the image lacks /bin/zsh",
+		"id ops":                    "uid=1000(ops) gid=1000(ops) groups=1000(ops),999(audit)",
+		"id":                        "uid=1001(rancher) gid=1001(rancher)",
+		"stat -c %U:%G ~ ~/.bashrc": "rancher:rancher\nrancher:rancher",
+		"id -u erin":                "1002",
+		"kiln-node status":          "the image lacks /bin/zsh",
 
-		"cd /opt/app; stat -c '%U %a' private.env; readlink link.conf; cat target.conf big.db": "ops 600\ntarget.conf\nreal\nmore\nnew",
+		"stat -c '%U %a' /opt/app/private.env":                    "ops 600",
+		"cd /opt/app; readlink link.conf; cat target.conf big.db": "target.conf\nreal\nmore\nnew",
 
 		"sudo -u nobody cat " + dropin + " /var/lib/rancher/k3os/secret /etc/rancher/k3s/secret /boot/config/last-boot.txt " +
 			"/etc/rancher/k3s/config.yaml.d/x 2>&1 | grep -c 'Permission denied'": "5",
@@ -110,7 +114,8 @@ func TestHost(t *testing.T) {
 		"sudo systemctl start k3s 2>&1 || :":                "A dependency job for k3s.service failed",
 		"sudo pwck -qr && sudo grpck -r && echo consistent": "consistent",
 	})
-	if status := n.run("kiln-node status"); strings.Contains(status, "did not succeed") || strings.Contains(status, "cannot restore") {
+	status := n.run("kiln-node status")
+	if strings.Contains(status, "did not succeed") || strings.Contains(status, "cannot restore") {
 		t.Errorf("the status has faults:\n%s", status)
 	}
 }

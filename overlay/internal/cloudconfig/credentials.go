@@ -96,7 +96,7 @@ func (u *account) addKey(v value.Value, line string) {
 	switch {
 	case line == "" || line[0] == '#':
 	case noAccount.MatchString(line):
-		v.Warnf("is ignored, as it looks like a template's empty variable, and would let in a stranger of that name; remove it")
+		v.Warnf("is ignored, as it looks like a template's empty variable and would let in a stranger; remove it")
 	case keyURL(line) != "":
 		u.addKey(v, keyURL(line))
 	case err == nil && address.Host != "" && (address.Scheme == "https" || address.Scheme == "http"):

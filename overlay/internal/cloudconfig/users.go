@@ -2,9 +2,7 @@ package cloudconfig
 
 import (
 	"cmp"
-	"path"
 	"regexp"
-	"slices"
 	"strings"
 
 	"kiln/internal/diag"
@@ -243,13 +241,14 @@ func (t *translator) checkIDs() {
 
 // shellPackages names the Debian package of each shell that the base system lacks.
 var shellPackages = map[string]string{
-	"zsh": "zsh", "fish": "fish", "tcsh": "tcsh", "csh": "csh", "ksh": "ksh93u+m", "mksh": "mksh", "git-shell": "git",
+	"/bin/zsh": "zsh", "/bin/fish": "fish", "/bin/tcsh": "tcsh", "/bin/ksh": "ksh93u+m", "/bin/mksh": "mksh",
+	"/bin/git-shell": "git",
 }
 
 // checkShells reports the shells that the image is known to lack. The node reports any other.
 func (t *translator) checkShells() {
 	for _, u := range t.plan.Users {
-		if name := shellPackages[path.Base(u.Shell)]; name != "" && slices.Contains([]string{"/bin", "/usr/bin"}, path.Dir(u.Shell)) {
+		if name := shellPackages[strings.TrimPrefix(u.Shell, "/usr")]; name != "" {
 			t.needPackage(name, u.At, "the shell of user "+u.Name)
 		} else if u.Shell == "/bin/ash" {
 			t.report.Warnf(u.At, "user %s gets /bin/bash, as /bin/ash is Alpine's; remove shell, or write /bin/sh", u.Name)

@@ -173,7 +173,9 @@ func link(target string) *store.Entry {
 }
 
 // within reports whether path is dir or lies below it.
-func within(path, dir string) bool { return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/") }
+func within(path, dir string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
 
 func withinAny(path string, dirs ...string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return within(path, dir) })

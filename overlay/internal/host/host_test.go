@@ -133,7 +133,8 @@ func TestOneBadFileStopsNoOther(t *testing.T) {
 func TestUsers(t *testing.T) {
 	s := hosttest.New(t)
 	add := func(name string, id int) string {
-		return fmt.Sprintf("useradd --no-create-home --no-log-init --uid %d --shell /bin/bash --home-dir /home/%s --key GID_MIN=1000 --user-group -- %[2]s", id, name)
+		return fmt.Sprintf("useradd --no-create-home --no-log-init --uid %d --shell /bin/bash "+
+			"--home-dir /home/%s --key GID_MIN=1000 --user-group -- %[2]s", id, name)
 	}
 	if os.Getuid() == 1001 || os.Getuid() == 1002 {
 		s.Write("/etc/passwd", "rancher:x:1000:1000::/:/bin/bash\n")

@@ -243,7 +243,8 @@ func (h *Host) claimImageHome(uid, gid int) error {
 		return err
 	}
 	defer home.Close()
-	return fs.WalkDir(os.DirFS(h.path(layout.FactoryDir, loginHome)), ".", func(name string, _ fs.DirEntry, err error) error {
+	image := os.DirFS(h.path(layout.FactoryDir, loginHome))
+	return fs.WalkDir(image, ".", func(name string, _ fs.DirEntry, err error) error {
 		if e, _ := store.Stat(filepath.Join(home.Name(), name)); err == nil && e != nil && e.GID == layout.LoginID {
 			_ = home.Lchown(name, uid, gid) // refused behind a link that leaves the home
 		}

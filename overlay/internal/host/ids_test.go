@@ -85,7 +85,8 @@ func expectIDs(t *testing.T, h *Host, file, want string) {
 
 func TestAnIDIsNeverGivenToAnotherName(t *testing.T) {
 	s := newMachine(t)
-	h, _ := bootWith(t, s, plan.User{Name: "ann"}, plan.User{Name: "erin", UID: 1001, Home: "/nowhere", Groups: []string{"audit"}})
+	h, _ := bootWith(t, s, plan.User{Name: "ann"},
+		plan.User{Name: "erin", UID: 1001, Home: "/nowhere", Groups: []string{"audit"}})
 	expectIDs(t, h, "passwd", "ann=1002 erin=1001")
 	expectIDs(t, h, "group", "audit=999")
 	// The first release recorded no id that a config had chosen.
@@ -100,7 +101,8 @@ func TestAnIDIsNeverGivenToAnotherName(t *testing.T) {
 		t.Errorf("the faults are %q", faults)
 	}
 
-	h, _ = bootWith(t, s, plan.User{Name: "old"}, plan.User{Name: "ann", UID: 1500, Groups: []string{"audit"}}, plan.User{Name: "hal"})
+	h, _ = bootWith(t, s, plan.User{Name: "old"}, plan.User{Name: "ann", UID: 1500, Groups: []string{"audit"}},
+		plan.User{Name: "hal"})
 	expectIDs(t, h, "passwd", "old=1003 ann=1500 hal=1006")
 	expectIDs(t, h, "group", "audit=999")
 }
@@ -112,7 +114,7 @@ func TestTheFirstUserOfANewNodeCanHaveUID1000(t *testing.T) {
 		expectIDs(t, h, "passwd", "ops=1000 rancher=1001")
 		expectIDs(t, h, "group", "ops=1000 rancher=1001")
 		expectIs(t, s, "/home/rancher/.bashrc", "-rw-r--r-- 1001")
-		if strings.Count(faults, "\n") != 1 || !strings.Contains(faults, "ops has the shell /bin/bash, as the image lacks /bin/zsh") {
+		if strings.Count(faults, "\n") != 1 || !strings.Contains(faults, "/bin/bash, as the image lacks /bin/zsh") {
 			t.Errorf("the faults are %q", faults)
 		}
 		s.Write("/var/lib/kiln/k3s.json", "")
@@ -137,7 +139,9 @@ func TestAUsedNodeKeepsItsOwners(t *testing.T) {
 func TestARevokedKeyIsTakenFromWhatAURLServes(t *testing.T) {
 	const key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB"
 	const other = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgIC"
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, key+"\n"+other) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, key+"\n"+other)
+	}))
 	defer server.Close()
 	s, tried := hosttest.New(t), make(chan bool, 10)
 	h := newHost(s)

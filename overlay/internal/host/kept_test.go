@@ -89,7 +89,7 @@ sed -i s/a=1/a=2/ conf; echo mine > clash`, unit, strings.TrimPrefix(wanted, "/e
 	if h.Forget([]string{"/etc/fstab", "/etc/typo"}) == nil {
 		t.Error("a path with no change was forgotten")
 	}
-	must(t, h.Forget([]string{"/etc/gone", "/etc/moved", "/etc/systemd", "/etc/conf", "/etc/clash", "/etc/mode", "/etc/localtime"}))
+	must(t, h.Forget(strings.Fields("/etc/gone /etc/moved /etc/systemd /etc/conf /etc/clash /etc/mode /etc/localtime")))
 	if list, err := h.Kept(); fmt.Sprint(list) != "[{/etc/fstab changed} {/etc/hosts changed}]" {
 		t.Errorf("what is kept is %v, %v", list, err)
 	}
@@ -212,7 +212,8 @@ func TestAScriptThatAShutdownStopsKeepsItsChangesAndIsReported(t *testing.T) {
 func TestWhatIsKeptCannotStopEveryBoot(t *testing.T) {
 	const required = "/etc/systemd/system/local-fs.target.requires/gone.service"
 	s := hosttest.New(t)
-	serve(t, s, "n", once(plan.Plan{}, "echo 1 > etc/fatal; mkdir -p $(dirname ."+required+"); ln -s ../gone.service ."+required))
+	script := "echo 1 > etc/fatal; mkdir -p $(dirname ." + required + "); ln -s ../gone.service ." + required
+	serve(t, s, "n", once(plan.Plan{}, script))
 	for range maxBoots {
 		powerOn(t, s, nil)
 		s.Expect("/etc/fatal", "1\n")

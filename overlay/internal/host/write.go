@@ -55,9 +55,10 @@ func (h *Host) target(path string) string {
 // followLinks sends each append to the file that its path names. A link to what is read-only, or is
 // a service's own as resolv.conf is, gives way to a copy instead, though not early in the boot.
 func (h *Host) followLinks(files []plan.File, early bool) (followed []plan.File) {
+	writable := append([]string{"/etc", "/usr/local", "/tmp"}, layout.StateDirs...)
 	for _, file := range files {
 		if file.Append {
-			if target := h.target(file.Path); withinAny(target, layout.StateDirs...) || withinAny(target, "/etc", "/usr/local", "/tmp") {
+			if target := h.target(file.Path); withinAny(target, writable...) {
 				file.Path = target
 			} else if early {
 				continue

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"kiln/internal/layout"
 	"kiln/k3s"
 	"kiln/overlay/internal/host/hosttest"
 	"kiln/overlay/internal/plan"
@@ -124,7 +125,8 @@ func TestAppendDoesNotFollowAUsersLinkToAnothersFile(t *testing.T) {
 func TestTheFirstReleasesLedgerStillGivesBack(t *testing.T) {
 	s := hosttest.New(t)
 	s.Write("/opt/a", "new")
-	s.Write(lastingLedger, `{"format":1,"data":{"/opt/a":{"sum":"`+sum([]byte("new"))+`","before":{"content":"b2xk","mode":384}}}}`)
+	s.Write(lastingLedger, `{"format":1,"data":{"/opt/a":{"sum":"`+sum([]byte("new"))+`",
+		"before":{"content":"b2xk","mode":384}}}}`)
 	apply(t, newHost(s), plan.Plan{})
 	s.Expect("/opt/a", "old")
 	expectIs(t, s, "/opt/a", fmt.Sprint("-rw------- ", os.Geteuid()))
@@ -133,13 +135,14 @@ func TestTheFirstReleasesLedgerStillGivesBack(t *testing.T) {
 func TestNewerRecordsStay(t *testing.T) {
 	const newer = `{"format":2,"data":{}}`
 	s := hosttest.New(t)
-	records := []string{lastingLedger, fetchedKeysFile, instanceCommandsFile, "/var/lib/kiln/users.json", "/var/lib/kiln/etc.json"}
+	records := []string{lastingLedger, fetchedKeysFile, instanceCommandsFile, usersTable.record, layout.KeptFile}
 	for _, record := range records {
 		s.Write(record, newer)
 	}
 	s.Write("/opt/a", "theirs")
 	h, p := newHost(s), files("/opt/a", "1", "/etc/motd", "1")
-	p.Users, p.Commands = []plan.User{{Name: "ann"}}, []plan.Command{{Phase: plan.PhaseRun, Argv: []string{"true"}, Once: true}}
+	p.Users = []plan.User{{Name: "ann"}}
+	p.Commands = []plan.Command{{Phase: plan.PhaseRun, Argv: []string{"true"}, Once: true}}
 	faults := append(h.Apply(t.Context(), &p), h.RunCommands(t.Context(), &p, plan.PhaseRun)...).String()
 	for _, record := range records {
 		if s.Expect(record, newer); !strings.Contains(faults, record+" has format 2") {
@@ -163,7 +166,7 @@ func TestConfigFoldersAreClosed(t *testing.T) {
 	s.Write("/etc/rancher/k3s/k3s.yaml", "")
 	h, p := newHost(s), files("/var/lib/rancher/k3s/server/manifests/a.yaml", "")
 	apply(t, h, p)
-	for _, dir := range []string{"/var/lib/kiln/config.d", "/var/lib/rancher/k3os", k3s.DropinDir, "/var/lib/rancher/k3s/server"} {
+	for _, dir := range []string{"/var/lib/kiln/config.d", "/var/lib/rancher/k3os", k3s.DropinDir, serverDir} {
 		expectMode(dir, 0o700)
 	}
 	expectMode(k3s.ConfigDir, 0o710)
