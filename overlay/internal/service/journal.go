@@ -40,6 +40,8 @@ var (
 	turnedAway = regexp.MustCompile(`(?:Failed to validate connection to cluster at \S+ |server is not ready: )(.*?)"?$`)
 	// nameTaken matches k3s's words for a name whose node password or etcd member is another's.
 	nameTaken = regexp.MustCompile(`Node password rejected|duplicate node name found`)
+	// strangers matches etcd's words for a peer that trusts another authority.
+	strangers = regexp.MustCompile(`rejected connection on peer endpoint.*remote error: tls: bad certificate`)
 	// localPort differs at each try, and would make each a new report.
 	localPort = regexp.MustCompile(`(127\.0\.0\.1|\[::1\]):\d+->`)
 	// credentials matches a URL's login and k3s's secure tokens, whatever setting they came from.
@@ -53,6 +55,10 @@ func lastError(journal string, config *k3s.Config) string {
 }
 
 func joinError(journal string, config *k3s.Config) string {
+	if config.Value("server") == "" && strangers.MatchString(journal) {
+		return "it has started a cluster of its own, and another cluster takes it for a member; if it was one, before " +
+			"a reset or a new flash, set server to another server's URL on the config partition and run: kiln-node reset"
+	}
 	return lastMatch(journal, turnedAway, config)
 }
 

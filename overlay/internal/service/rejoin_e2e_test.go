@@ -103,4 +103,19 @@ func TestResetNodesRejoin(t *testing.T) {
 		awaitRemedy(t, first, old)
 		old.Restart(join...)
 	})
+
+	if said := joinError(first.Log(), config("")); strings.Contains(said, "reset") {
+		t.Errorf("status would say %q of a sound member", said)
+	}
+	first.Kill()
+	if err := os.RemoveAll(first.DataDir); err != nil {
+		t.Fatal(err)
+	}
+	first.Start("--cluster-init", "--token", joinToken)
+	k3stest.Eventually(t, time.Minute, func() error {
+		if said := joinError(first.Log(), config("")); !strings.Contains(said, "a cluster of its own") {
+			return fmt.Errorf("status would say %q of the first server", said)
+		}
+		return nil
+	})
 }

@@ -27,9 +27,13 @@ func NewSetup(config *k3s.Config, hostname string, registries []byte) *Setup {
 	return &Setup{Config: config, NodeName: strings.ToLower(name), Registries: registries}
 }
 
-// joins reports whether k3s needs others to let it in.
-func (s *Setup) joins() bool {
-	return s.Config.Value("server") != "" || s.Config.Value("datastore-endpoint") != ""
+// mayBeOutside reports whether k3s, at this health, may be outside the cluster that it belongs in: it is
+// still joining, or has started one of its own where it should have come back to another.
+func (s *Setup) mayBeOutside(health Health) bool {
+	if s.Config.Value("server") != "" || s.Config.Value("datastore-endpoint") != "" {
+		return health == Starting
+	}
+	return health == Healthy && s.Config.Bool("cluster-init")
 }
 
 // changes names what k3s would see differently in next. Comments and order do not count.

@@ -33,7 +33,7 @@ type Service interface {
 	Health(ctx context.Context, setup *Setup) (Health, error)
 	// LastError says why k3s ended, with no secret. It is empty if that is not known.
 	LastError(ctx context.Context, setup *Setup) string
-	// JoinError says the same of a k3s that runs, but that its cluster does not let in.
+	// JoinError says the same of a k3s that runs, but outside the cluster that it belongs in.
 	JoinError(ctx context.Context, setup *Setup) string
 }
 
@@ -55,7 +55,7 @@ const (
 	proofTime = 30 * time.Second
 	// trialTime is how long k3s may take to get there.
 	trialTime = 10 * time.Minute
-	// askPause is how often the log of a k3s that is failing or still joining is read.
+	// askPause is how often the log of a k3s that is failing, or may be outside its cluster, is read.
 	askPause = 20 * time.Second
 )
 
@@ -240,7 +240,7 @@ func (s *Supervisor) watch(ctx context.Context, now time.Time) error {
 	case health == Crashed && (!failing || s.detail == "" || now.Sub(s.askedAt) >= askPause):
 		s.askedAt, s.detail = now, s.service.LastError(ctx, s.Current)
 	case health == Crashed:
-	case health != Starting || !s.Current.joins():
+	case !s.Current.mayBeOutside(health):
 		s.detail = ""
 	case now.Sub(s.askedAt) >= askPause:
 		s.askedAt, s.detail = now, s.service.JoinError(ctx, s.Current)
