@@ -140,8 +140,8 @@ func (t *translator) shellLine(v value.Value) string {
 
 // addScript adds user data that is a script. One that Windows saved would not start, so it is mended.
 func (t *translator) addScript(phase plan.Phase, once bool, script []byte) {
-	if first, _, _ := bytes.Cut(script, []byte("\n")); !bytes.HasPrefix(first, []byte("#!")) || bytes.HasSuffix(first, []byte("\r")) {
-		text := strings.TrimLeft(plainText(script), " \t\n")
+	if first, _, _ := bytes.Cut(script, []byte("\n")); !bytes.HasPrefix(first, []byte("#!")) || bytes.ContainsRune(first, '\r') {
+		text := strings.TrimLeft(strings.ReplaceAll(plainText(script), "\r", "\n"), " \t\n")
 		if !strings.HasPrefix(text, "#!") {
 			text = "#!/bin/sh\n" + text
 		}

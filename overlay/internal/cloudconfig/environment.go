@@ -15,10 +15,7 @@ import (
 
 const environmentFile = "/etc/environment"
 
-var (
-	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	secretName   = regexp.MustCompile(`(?i)token|secret|pass|key|credential|auth`)
-)
+var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // readEnvironment reads variables for k3s, for commands and for logins.
 func (t *translator) readEnvironment(v value.Value) { t.addEnvironment(pairs(v)) }

@@ -46,7 +46,8 @@ func (t *translator) readK3s(v value.Value) {
 	}
 	t.section(t.kairosKeys)(v)
 	// Under Kairos this section runs a server, also with K3S_URL.
-	if l := &t.part.layer; enabled.Bool() && l.Role.Text+l.ServerURL.Text == "" && !mentions(v.Get("args").Node, agentWord) {
+	l := &t.part.layer
+	if enabled.Bool() && l.Role.Text+l.ServerURL.Text == "" && !mentions(v.Get("args").Node, agentWord) {
 		l.Role = k3s.Value{Text: string(k3s.Server), At: v.At}
 	}
 }

@@ -30,11 +30,14 @@ const maxSigns = 100
 var (
 	joinCommand = regexp.MustCompile(`\bK3S_URL["']?\s*[=:]\s*["']?[^\s"']|\bk3s["']?\s+["']?agent\b|\bk3s-agent\b|` +
 		`\b(k3sup|kubeadm|microk8s)\s+join\b|\brke2-agent\b|INSTALL_(RKE2_TYPE|K3S_EXEC)=["']?agent\b|` +
-		`--server[= ]["']?https://|system-agent-install\.sh|\bk0s install worker\b`)
+		`\s-s\s+-{0,2}\s*agent\b|system-agent-install\.sh|\bk0s install worker\b`)
+	serverFlag    = regexp.MustCompile(`--server[= ]["']?https://`)
 	serverSetting = regexp.MustCompile(`(^|[\s"'{,]|\\n)server(_url)?"?:\s*["']?(https://|\$)`)
 	serverPort    = regexp.MustCompile(`:(6443|9345)\b`)
-	// aboutOthers are comments, messages, and lines that deal with a cluster as its client.
-	aboutOthers = regexp.MustCompile(`^\s*(#|'?(echo|printf)\b[^>|;&]*$)|\bkubectl\b|k3s\.yaml|/etc/motd|127\.0\.0\.1`)
+	// remark is a comment or a message.
+	remark = regexp.MustCompile(`^(#|'?(echo|printf)\b[^>|;&]*$)|>\s*/etc/motd$`)
+	// asClient is a line that names a server in order to use its API.
+	asClient = regexp.MustCompile(`\bkubectl\b|k3s\.yaml|//127\.0\.0\.1`)
 	// kubernetesFile is a manifest or a kubeconfig.
 	kubernetesFile = regexp.MustCompile(`(?m)^"?(apiVersion|clusters)"?:`)
 
@@ -91,8 +94,11 @@ func joinLine(text string) (number int, setting bool) {
 		}
 		line = strings.TrimSpace(line[:min(len(line), 4096)])
 		switch {
-		case aboutOthers.MatchString(line):
+		case remark.MatchString(line):
 		case joinCommand.MatchString(line):
+			return number, false
+		case asClient.MatchString(line):
+		case serverFlag.MatchString(line):
 			return number, false
 		case serverSetting.MatchString(line) && (ofK3s || serverPort.MatchString(line)):
 			return number, ofK3s
@@ -114,7 +120,8 @@ func (t *translator) searchFiles() {
 		text := plainText(f.Content)
 		isScript := strings.HasPrefix(text, "#!")
 		read := f.Path == k3s.ConfigFile || within(f.Path, k3s.DropinDir) && strings.HasSuffix(f.Path, ".yaml")
-		if read || strings.Contains(f.Path, "motd") || !isScript && kubernetesFile.MatchString(text[:min(len(text), 4096)]) {
+		read = read || !isScript && kubernetesFile.MatchString(text[:min(len(text), 4096)])
+		if read || strings.Contains(f.Path, "motd") {
 			continue
 		}
 		if !isScript && strings.Contains(f.Path, "/rancher/") {
@@ -125,10 +132,21 @@ func (t *translator) searchFiles() {
 	}
 }
 
+// k3sFaults returns what is amiss with config, but not that an agent lacks the server which a command will give it.
+func (t *translator) k3sFaults(config *k3s.Config, input k3s.Input) diag.List {
+	pending := slices.ContainsFunc(t.signs, func(s sign) bool { return s.pending })
+	if !pending || config.Role != k3s.Agent || config.Value("server") != "" {
+		return config.Diagnostics
+	}
+	standIn := k3s.Layer{File: "a command", ServerURL: k3s.Value{Text: "https://server:6443"}, Token: k3s.Value{Text: "-"}}
+	input.Layers = append([]k3s.Layer{standIn}, input.Layers...)
+	return k3s.Resolve(input).Diagnostics
+}
+
 // finishJoin holds k3s back if it would start a cluster, and something unread says that it should not.
 func (t *translator) finishJoin() {
 	config := t.plan.K3s.Config
-	if config.Role != k3s.Server || config.Value("server") != "" {
+	if config.Value("server") != "" {
 		return
 	}
 	t.searchFiles()
@@ -142,8 +160,11 @@ func (t *translator) finishJoin() {
 	ownStore := config.Bool("cluster-init") || config.Value("datastore-endpoint") != ""
 	for _, s := range t.signs {
 		switch {
+		case config.Role == k3s.Agent && !s.pending:
+			continue
 		case s.off:
-			t.holdK3s(s.at, "%s asks for no server, but a node always runs k3s; remove it, or name a server to join", s.what)
+			t.holdK3s(s.at, "%s asks for no server, but a node always runs k3s; "+
+				"remove it, or name a server to join", s.what)
 		case !s.inText:
 			t.holdK3s(s.at, "%s looks meant to join a cluster, and without it this node would start one of its own; "+
 				"mend or remove it", s.what)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"kiln/k3s"
 	"kiln/overlay/internal/plan"
 )
 
@@ -101,6 +102,7 @@ func TestInstallLineJoins(t *testing.T) {
 		"runcmd:\n- [curl, -o, /tmp/i, 'https://get.k3s.io']\n- [sh, /tmp/i, agent, --server, '"+serverURL+"', --token, t0k]",
 		"#!/bin/bash\nbash <("+curl+") agent "+joinFlags,
 		strings.ReplaceAll("#!/bin/sh\n"+curl+" | \\\n"+joinVars+" sh -\n", "\n", "\r\n"),
+		"#!/bin/sh\r"+curl+" | "+joinVars+" sh -\r",
 		writeScript("/opt/j.sh", curl+` | sh -s - "$@"`)+runcmd("cd /opt", "bash j.sh agent "+joinFlags),
 		writeFile("/opt/vars", joinLines)+runcmd("set -a; . /opt/vars", curl+" | sh -"),
 		writeFile("/etc/rancher/k3s/config.yaml", "server: "+serverURL+"\ntoken: t0k")+runcmd(curl+" | sh -s - agent"),
@@ -231,6 +233,8 @@ func TestOtherFormatsAreRefusedByName(t *testing.T) {
 func TestUnreadSignsHoldK3s(t *testing.T) {
 	checkK3s(t, "k3s waits",
 		runcmd("k3s agent "+joinFlags+" &"),
+		runcmd("curl https://own.example/i | sh -s - agent"),
+		runcmd("curl https://own.example/i | NO_PROXY=127.0.0.1 "+joinVars+" sh - && kubectl version"),
 		runcmd("k3sup join --server-ip 192.0.2.1"),
 		runcmd("systemctl enable --now k3s-agent"),
 		runcmd("echo K3S_URL="+serverURL+" >> /etc/default/k3s"),
@@ -252,4 +256,15 @@ func TestUnreadSignsHoldK3s(t *testing.T) {
 		"k3s: {role: server}\n"+writeScript("/opt/add-worker", "ssh $1 '"+joinVars+" sh'"),
 	)
 	checkK3s(t, joined, "k3s: {server_url: '"+serverURL+"', token: t0k}\n"+runcmd("systemctl status k3s-agent"))
+}
+
+func TestK3sWaitsForACommandThatNamesItsServer(t *testing.T) {
+	const text = "server: " + serverURL + "\ntoken: t0k\n"
+	sources := []plan.Source{{Name: "a", Data: []byte(runcmd("cat >"+k3s.ConfigFile+" <<E\n"+text+"E", curl+" | sh -s - agent"))}}
+	if p := Translate(sources, nil); !p.K3sWaits() || p.Diagnostics.Err() != nil || len(p.Commands) != 1 {
+		t.Errorf("before it has run:\n%s", strings.Join(listing(p), "\n"))
+	}
+	if got := k3sLines(Translate(sources, nil, k3s.File{Path: k3s.ConfigFile, Data: []byte(text)})); got != joined {
+		t.Errorf("after it has run: %s", got)
+	}
 }

@@ -102,8 +102,9 @@ func (t *translator) finishK3s(onDisk []k3s.File) {
 		input.Files = append(input.Files, k3s.File{Path: f.Path, Data: f.Content, At: f.contentAt, Verbatim: f.verbatim})
 	}
 	config := k3s.Resolve(input)
-	t.report.Add(config.Diagnostics...)
-	t.plan.K3s = plan.K3s{Config: config, Input: input, Broken: t.plan.K3s.Broken || config.Diagnostics.Err() != nil}
+	faults := t.k3sFaults(config, input)
+	t.report.Add(faults...)
+	t.plan.K3s = plan.K3s{Config: config, Input: input, Broken: t.plan.K3s.Broken || faults.Err() != nil}
 	t.warnOfPlaceholders(config)
 	t.finishRegistries(cmp.Or(config.Value("private-registry"), registriesFile))
 	t.finishEnvironment()

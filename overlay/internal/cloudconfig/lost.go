@@ -16,7 +16,8 @@ var setsUpK3s = regexp.MustCompile(`get\.k3s\.io|k3s-install|K3S_[A-Z]|/etc/ranc
 // loseFile notes an entry of write_files that is left out for a fault.
 func (t *translator) loseFile(v value.Value, f file) {
 	// With no path at all, it is most often the content of the entry before it.
-	if path := v.Get("path"); path.IsEmpty() || f.Path == "" && mentions(path.Node, k3sPath) || mentions(v.Node, setsUpK3s) {
+	path := v.Get("path")
+	if path.IsEmpty() || f.Path == "" && mentions(path.Node, k3sPath) || mentions(v.Node, setsUpK3s) {
 		t.plan.K3s.Broken = true
 	}
 	t.files.lost = append(t.files.lost, f)
@@ -34,11 +35,13 @@ func (t *translator) finishLostFiles() {
 		names := func(text string) bool { return strings.Contains(text, f.Path) }
 		data := config.Value("data-dir")
 		// k3s starts as well without a manifest or an image archive, and takes them later.
-		own := within(f.Path, "/etc/rancher") || isServiceFile(f.Path) || f.Path == environmentFile || f.Path == "/etc/hostname" ||
+		own := within(f.Path, "/etc/rancher") || isServiceFile(f.Path) ||
+			f.Path == environmentFile || f.Path == "/etc/hostname" ||
 			within(f.Path, data) && !within(f.Path, data+"/server/manifests") && !within(f.Path, data+"/agent/images")
 		run := slices.ContainsFunc(t.plan.Commands, func(c plan.Command) bool {
 			return names(string(c.Script)) || slices.ContainsFunc(c.Argv, names)
 		})
-		t.plan.K3s.Broken = own || t.k3sNames(f.Path) || f.garbled && run || setsUpK3s.Match(f.Content[:min(len(f.Content), 1<<20)])
+		t.plan.K3s.Broken = own || t.k3sNames(f.Path) || f.garbled && run ||
+			setsUpK3s.Match(f.Content[:min(len(f.Content), 1<<20)])
 	}
 }

@@ -48,8 +48,11 @@ func (t *translator) finishServiceFiles() {
 			} else {
 				t.readUnit(&s, f, known)
 			}
-			setsK3s := slices.ContainsFunc(s.env, func(v k3s.Pair) bool { return v.Key == "K3S_URL" || v.Key == "K3S_TOKEN" })
-			if l := f.from.layer; strings.Contains(f.Path, "k3s-agent") && setsK3s && l.Role.Text == "" && len(l.Args) == 0 {
+			setsK3s := slices.ContainsFunc(s.env, func(v k3s.Pair) bool {
+				return v.Key == "K3S_URL" || v.Key == "K3S_TOKEN"
+			})
+			l := f.from.layer
+			if strings.Contains(f.Path, "k3s-agent") && setsK3s && l.Role.Text == "" && len(l.Args) == 0 {
 				s.args = append(argsAt(f.At, []string{string(k3s.Agent)}), s.args...)
 			}
 			f.from.addFallback(s)
@@ -60,11 +63,14 @@ func (t *translator) finishServiceFiles() {
 func (t *translator) addVariables(s *settings, variables []k3s.Pair, known map[string]string) {
 	for _, v := range variables {
 		known[v.Key] = v.Value
+		matters := k3s.IsVariable(v.Key) || passedOn.MatchString(v.Key) || flagVariable.MatchString(v.Key)
 		switch {
-		case computed.MatchString(v.Value) && (k3s.IsVariable(v.Key) || passedOn.MatchString(v.Key) || flagVariable.MatchString(v.Key)):
-			t.holdK3s(v.At, "%s is left for a shell or a template to fill in, which nothing does; write the value itself", v.Key)
+		case computed.MatchString(v.Value) && matters:
+			t.holdK3s(v.At, "%s is left for a shell or a template to fill in, which nothing does; "+
+				"write the value itself", v.Key)
 		case computed.MatchString(v.Value) || v.Key == "PATH":
-			t.report.Warnf(v.At, "kiln does not take %s from this file; put its whole value under k3s.env if k3s needs it", v.Key)
+			t.report.Warnf(v.At, "kiln does not take %s from this file; "+
+				"put its whole value under k3s.env if k3s needs it", v.Key)
 		case flagVariable.MatchString(v.Key):
 			// OpenRC's command_args end in a redirection.
 			text, _, _ := strings.Cut(v.Value, " >")

@@ -343,7 +343,8 @@ func (sh *shell) start(c command, file input, args []Word) {
 				env[name] = v.Word
 			}
 		}
-		sh.Calls = append(sh.Calls, Call{At: sh.script.at(c.node), Env: env, Args: args, Doubt: sh.doubt, Optional: sh.optional})
+		call := Call{At: sh.script.at(c.node), Env: env, Args: args, Doubt: sh.doubt, Optional: sh.optional}
+		sh.Calls = append(sh.Calls, call)
 		// A download is an empty file by now. Any other copy would still install k3s.
 		if file.script != nil || len(sh.fetches) == 0 {
 			sh.cut(c, "true")

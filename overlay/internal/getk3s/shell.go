@@ -125,8 +125,9 @@ func (sh *shell) stmts(list []*syntax.Stmt, in input) (out input) {
 
 var (
 	// installedTest asks whether k3s is there already, which only keeps a script from installing it twice.
-	installedTest = regexp.MustCompile(`(command -v|which|type|is-active.*|is-enabled.*) k3s\b|/k3s(\.service|\.yaml)?($|[\s";])`)
-	testCommand   = regexp.MustCompile(`(^|&&|\|\|?)\s*(! )?(\[|test |grep )`)
+	installedTest = regexp.MustCompile(`(command -v|which|type|is-active.*|is-enabled.*) k3s\b|` +
+		`/k3s(\.service|\.yaml)?($|[\s";])`)
+	testCommand = regexp.MustCompile(`(^|&&|\|\|?)\s*(! )?(\[|test |grep )`)
 )
 
 func (sh *shell) stmt(stmt *syntax.Stmt, in input) input {

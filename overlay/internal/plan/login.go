@@ -9,7 +9,8 @@ import (
 	"kiln/internal/diag"
 )
 
-var givesLogin = regexp.MustCompile(`authorized_keys|TrustedUserCAKeys|AuthorizedKeysCommand|\b(ch)?passwd\b|ssh-import-id|--ssh\b`)
+var givesLogin = regexp.MustCompile(`authorized_keys|TrustedUserCAKeys|AuthorizedKeysCommand|` +
+	`\b(ch)?passwd\b|ssh-import-id|--ssh\b`)
 
 // CheckLogin warns if nobody could log in. It is for a node's whole config, as one source may rightly have no key.
 func (p *Plan) CheckLogin(at diag.Pos) (found diag.List) {
