@@ -19,6 +19,8 @@ import (
 type reading struct {
 	sources  []plan.Source
 	warnings diag.List
+	// includes are those that were looked for.
+	includes []plan.Include
 	// unread says which source is named or detected, but has never been read.
 	unread error
 }
@@ -46,27 +48,26 @@ type dataSource struct {
 
 // followData returns what the data sources have given for the config on the node's disk.
 func (d *Daemon) followData(ctx context.Context, local *sources.Local) reading {
-	return d.data.follow(ctx, local.Cmdline, func(fetched []plan.Source) []string {
-		return cloudconfig.Translate(local.With(fetched), d.image).DataSources
-	})
+	image := d.image
+	d.data.options.Cmdline, d.data.options.Settled = local.Cmdline, d.supervisor.Current != nil
+	return d.data.follow(ctx, func(fetched []plan.Source) *plan.Plan { return cloudconfig.Translate(local.With(fetched), image) })
 }
 
-// follow returns the latest reading. names says which data sources the config names, given fetched
-// sources: a drive's config may name a URL, for instance.
-func (s *dataSource) follow(ctx context.Context, cmdline string, names func(fetched []plan.Source) []string) reading {
-	if local := names(nil); s.stop == nil || !slices.Equal(local, s.local) {
-		s.local, s.options.Named, s.options.Cmdline = local, local, cmdline
+// follow returns the latest reading. translate says what the config names, given fetched sources: a
+// drive's config may name a URL, for instance. It is also called from other goroutines.
+func (s *dataSource) follow(ctx context.Context, translate func(fetched []plan.Source) *plan.Plan) reading {
+	s.options.Translate = translate
+	if local := translate(nil).DataSources; s.stop == nil || !slices.Equal(local, s.local) {
+		s.local, s.options.Named = local, local
 		s.restart(ctx)
 	}
 	for {
 		s.lock.Lock()
 		last := s.last
 		s.lock.Unlock()
-		if len(last.sources) == 0 {
-			return last
-		}
-		more := slices.DeleteFunc(names(last.sources), func(name string) bool { return slices.Contains(s.options.Named, name) })
-		if len(more) == 0 {
+		p := translate(last.sources)
+		more := slices.DeleteFunc(p.DataSources, func(name string) bool { return slices.Contains(s.options.Named, name) })
+		if len(more) == 0 && slices.Equal(p.Includes, last.includes) || ctx.Err() != nil {
 			return last
 		}
 		s.options.Named = slices.Concat(s.options.Named, more)
@@ -88,6 +89,7 @@ func (s *dataSource) read(ctx context.Context, options datasource.Options) error
 	var r reading
 	options.Warn = func(err error) { r.warnings.Warnf(diag.Pos{}, "%v", err) }
 	r.sources, r.unread = s.load(ctx, options)
+	r.includes = options.Translate(r.sources).Includes
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	if ctx.Err() == nil {
