@@ -40,11 +40,13 @@ func TestClosedByDefault(t *testing.T) {
 		"pods.yaml":   closedPods + "---\n" + strings.ReplaceAll(closedPods, "guarded", "open"),
 		"policy.yaml": denyIngress,
 	})
-	config := fmt.Sprintf("hostname: closed\nwrite_files: [{path: %straefik.yaml, content: %q}]\n", manifests, ownConfigMap("traefik"))
+	config := fmt.Sprintf("hostname: closed\nwrite_files: [{path: %straefik.yaml, content: %q}]\n",
+		manifests, ownConfigMap("traefik"))
 	n := boot(t, machine{Image: image, Files: map[string]string{"user-data": config}})
 	c := n.cluster()
 	c.await("the config's traefik.yaml", "traefik", "get", "configmap", "traefik")
-	for file, name := range map[string]string{"metrics-server.yaml": "metrics", "apps/runtimes.yaml": "runtimes", "servicelb.yaml": "lb"} {
+	byHand := map[string]string{"metrics-server.yaml": "metrics", "apps/runtimes.yaml": "runtimes", "servicelb.yaml": "lb"}
+	for file, name := range byHand {
 		n.write("/root/manifest", ownConfigMap(name))
 		n.run(fmt.Sprintf("sudo mkdir -p %sapps && sudo cp /root/manifest %[1]s%s", manifests, file))
 	}
@@ -59,11 +61,14 @@ func TestClosedByDefault(t *testing.T) {
 		}
 	}
 
-	expect("manifests named like omitted components", holds("runtimes")(c.try("get", "configmap", "traefik", "metrics", "runtimes", "lb")))
-	_, err := n.try("sudo sh -c 'cd " + manifests + " && ls traefik.yaml metrics-server.yaml apps/runtimes.yaml servicelb-kept.yaml'")
+	expect("manifests named like omitted components",
+		holds("runtimes")(c.try("get", "configmap", "traefik", "metrics", "runtimes", "lb")))
+	_, err := n.try("sudo sh -c 'cd " + manifests +
+		" && ls traefik.yaml metrics-server.yaml apps/runtimes.yaml servicelb-kept.yaml'")
 	expect("their files", err)
 
-	expect("AppArmor", holds("cri-containerd.apparmor.d (enforce)")(c.try("exec", "open", "--", "cat", "/proc/self/attr/current")))
+	expect("AppArmor",
+		holds("cri-containerd.apparmor.d (enforce)")(c.try("exec", "open", "--", "cat", "/proc/self/attr/current")))
 
 	fetch := func(from, to string) (string, error) {
 		address := c.kubectl("get", "pod", to, "-o", "jsonpath={.status.podIP}")
@@ -74,7 +79,8 @@ func TestClosedByDefault(t *testing.T) {
 		t.Errorf("the NetworkPolicy let %q through", out)
 	}
 
-	expect("containerd's plugin folder", holds(plugins)(n.try("sudo cat /var/lib/rancher/k3s/agent/etc/containerd/config.toml")))
+	expect("containerd's plugin folder",
+		holds(plugins)(n.try("sudo cat /var/lib/rancher/k3s/agent/etc/containerd/config.toml")))
 	n.write("/root/portmap", "#!/bin/sh\ntouch /run/cni-ran\nexec /usr/lib/k3s/bin/portmap\n")
 	n.run("sudo chmod 755 /root/portmap && sudo mv /root/portmap " + plugins)
 	c.kubectl("delete", "pod", "open", "--wait=false")

@@ -158,7 +158,9 @@ func (w *watcher) enter(ctx context.Context, key, value string) error {
 
 // announce tells the other servers what this one holds.
 func (w *watcher) announce(ctx context.Context) error {
-	entry := fleet.Holdings{Format: ledgerFormat, Version: w.Manifest.Version, Files: w.holdings, Agentless: w.isOn("disable-agent")}
+	entry := fleet.Holdings{
+		Format: ledgerFormat, Version: w.Manifest.Version, Files: w.holdings, Agentless: w.isOn("disable-agent"),
+	}
 	if w.Hold {
 		entry.Version = "0.0.0-0" // its files are an earlier image's, so it gives way to all
 	}
@@ -168,7 +170,8 @@ func (w *watcher) announce(ctx context.Context) error {
 	}
 	errs := []error{w.enter(ctx, fleet.ServerPrefix+w.NodeName, string(text))}
 	for name, holding := range w.holdings {
-		if sum := w.seen.addons[name].Spec.Checksum; holding == fleet.ByHand && sum == w.checksumOf(rival(name, w.found.unmarked)) {
+		sum := w.seen.addons[name].Spec.Checksum
+		if holding == fleet.ByHand && sum == w.checksumOf(rival(name, w.found.unmarked)) {
 			errs = append(errs, w.enter(ctx, handPrefix+name, sum))
 		}
 	}

@@ -106,7 +106,9 @@ func (c Config) disables(rel string) bool {
 	if c.isOn("disable-cloud-controller") && slices.Contains(disabled, "servicelb") {
 		disabled = append(disabled, "ccm")
 	}
-	return slices.ContainsFunc(disabled, func(item string) bool { return item == stem(rel) || strings.HasPrefix(rel, item+"/") })
+	return slices.ContainsFunc(disabled, func(item string) bool {
+		return item == stem(rel) || strings.HasPrefix(rel, item+"/")
+	})
 }
 
 func stem(rel string) string { return strings.TrimSuffix(path.Base(rel), path.Ext(rel)) }

@@ -216,7 +216,8 @@ func (s *seeder) holdBack(files []file, found folder) error {
 			holds = append(holds, holdPath(f.Rival))
 		}
 	}
-	errs := []error{s.withdraw(slices.DeleteFunc(found.holds, func(rel string) bool { return slices.Contains(holds, rel) })...)}
+	stale := slices.DeleteFunc(found.holds, func(rel string) bool { return slices.Contains(holds, rel) })
+	errs := []error{s.withdraw(stale...)}
 	if len(holds) > 0 && s.MakeVolatile != nil {
 		errs = append(errs, makeDir(s.manifestPath(holdFolder)), s.MakeVolatile(s.manifestPath(holdFolder)))
 	}

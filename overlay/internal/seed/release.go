@@ -192,11 +192,12 @@ func (w *watcher) uninstall(ctx context.Context, c helmChart, keepData bool) err
 	disown := map[string]any{"metadata": map[string]any{
 		"annotations": map[string]string{"helmcharts.helm.cattle.io/unmanaged": "true"}, "finalizers": nil,
 	}}
-	if err := w.client.Patch(ctx, helmChartsPath+"/"+c.Name, kube.MergePatch, disown, nil); err != nil && !kube.IsNotFound(err) {
+	err := w.client.Patch(ctx, helmChartsPath+"/"+c.Name, kube.MergePatch, disown, nil)
+	if err != nil && !kube.IsNotFound(err) {
 		return err
 	}
 	const core = "/api/v1/namespaces/kube-system/"
-	err := w.delete(ctx, jobsPath+"/helm-install-"+c.Name, jobsPath+"/helm-delete-"+c.Name,
+	err = w.delete(ctx, jobsPath+"/helm-install-"+c.Name, jobsPath+"/helm-delete-"+c.Name,
 		"/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/helm-kube-system-"+c.Name,
 		core+"serviceaccounts/helm-"+c.Name, core+"secrets/chart-values-"+c.Name, core+"configmaps/chart-content-"+c.Name)
 	if err != nil {
@@ -241,7 +242,8 @@ func (w *watcher) deleteOwned(ctx context.Context, c helmChart, o kubeobject.Obj
 		return nil
 	case err != nil:
 		return err
-	case annotations.text("meta.helm.sh/release-name") != c.Name || annotations.text("meta.helm.sh/release-namespace") != c.target(),
+	case annotations.text("meta.helm.sh/release-name") != c.Name,
+		annotations.text("meta.helm.sh/release-namespace") != c.target(),
 		live.text("metadata", "labels", ownerLabel) != "",
 		keepData && kubeobject.Object{Body: live}.HoldsData():
 		return nil

@@ -19,7 +19,7 @@ const sparedSuffix = "-kept"
 
 // Spare renames, until ctx ends, each manifest that appears and that k3s would delete for having an
 // omitted component's name. That is so for servicelb, which has no file to be disabled by, and for
-// a component that the config disables as well.
+// a component that one of k3s's own config files disables as well.
 func Spare(ctx context.Context, c Config, report func(diag.List)) error {
 	events, err := fsnotify.NewWatcher()
 	if err != nil {

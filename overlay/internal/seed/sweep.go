@@ -48,7 +48,7 @@ func (w *watcher) sweep(ctx context.Context, statuses *statusList) {
 
 // unwanted reports whether an Addon came from a file that kiln manages, and should go.
 func (w *watcher) unwanted(a addon) (file, bool) {
-	source := strings.TrimPrefix(a.Spec.Source[max(strings.LastIndex(a.Spec.Source, manifestsFolder), 0):], manifestsFolder)
+	_, source, _ := strings.Cut(a.Spec.Source, manifestsFolder)
 	f := file{Path: addonPath(a.Name), Mode: manifest.ModeApply}
 	if i := slices.IndexFunc(w.files, func(f file) bool { return f.name() == a.Name }); i >= 0 {
 		f = w.files[i]
