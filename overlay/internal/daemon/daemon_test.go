@@ -229,7 +229,9 @@ func TestNameAndRoleAreFixed(t *testing.T) {
 func TestAgentThatNeverJoinedTakesAnyEdit(t *testing.T) {
 	const agent = "k3s: {role: agent, server_url: 'https://10.0.0.1:6443', token: %s}\nhostname: %s"
 	for start, config := range map[string]string{
-		"agent n1": fmt.Sprintf(agent, "hunter2", "n1"), "agent n2": fmt.Sprintf(agent, "hunter2", "n2"), "server n1": "hostname: n1",
+		"agent n1":  fmt.Sprintf(agent, "hunter2", "n1"),
+		"agent n2":  fmt.Sprintf(agent, "hunter2", "n2"),
+		"server n1": "hostname: n1",
 	} {
 		n := newNode(t, fmt.Sprintf(agent, "wrong-tokn", "n1")).powerOn()
 		n.edit(configFile, config)
