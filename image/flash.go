@@ -51,8 +51,8 @@ func Flash(ctx context.Context, o FlashOptions) error {
 	if err != nil {
 		return err
 	}
-	if err := built.checkRoot(ctx, o.Image, report); err != nil {
-		return err
+	if err := built.checkRoot(ctx, report); err != nil {
+		return fmt.Errorf("%s: %w", o.Image, err)
 	}
 	target, err := flash.Open(o.Device)
 	if err != nil {

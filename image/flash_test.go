@@ -99,8 +99,8 @@ func TestARefusedFlashWritesNothing(t *testing.T) {
 	}
 	toolOutput(t, "zstd", "-q", "damaged.img")
 	for want, o := range map[string]FlashOptions{
-		".img is damaged":      {Image: "damaged.img", Device: "disk"},
-		".zst is damaged":      {Image: "damaged.img.zst", Device: "disk"},
+		".img: the root does":  {Image: "damaged.img", Device: "disk"},
+		".zst: the root does":  {Image: "damaged.img.zst", Device: "disk"},
 		"bad.yaml:":            {Image: "a.img", Device: "disk", Config: "bad.yaml"},
 		"absent.yaml":          {Image: "a.img", Device: "disk", Config: "absent.yaml"},
 		"not a raw kiln image": {Image: "disk", Device: "a.img"},

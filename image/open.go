@@ -1,7 +1,6 @@
 package image
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,12 +31,12 @@ func open(ctx context.Context, path string, report *progress.Reporter) (opened, 
 	return opened{built, file}, nil
 }
 
-// checkRoot reads all of the root of the image at path, and compares it with its hash.
-func (o opened) checkRoot(ctx context.Context, path string, report *progress.Reporter) error {
-	defer report.Start("checking the root of "+path, 0).End()
+// checkRoot reads all of the root, and compares it with its hash.
+func (o opened) checkRoot(ctx context.Context, report *progress.Reporter) error {
+	defer report.Start("checking the root for "+o.Manifest.Board, 0).End()
 	slot := o.Table.Find(layout.SlotAPartition)
 	if err := o.Check(ctx, io.NewSectionReader(o.file, slot.Start, slot.Size)); err != nil {
-		return cmp.Or(ctx.Err(), fmt.Errorf("%s is damaged: %w; copy or build it again", path, err))
+		return fmt.Errorf("%w; copy or build it again", err)
 	}
 	return nil
 }

@@ -218,7 +218,7 @@ func (p *pusher) sign(ctx context.Context, raw, path string) error {
 		return err
 	}
 	defer built.Close()
-	if err := built.checkRoot(ctx, raw, p.report); err != nil {
+	if err := built.checkRoot(ctx, p.report); err != nil {
 		return err
 	}
 	return built.writeUpdate(ctx, path, key, p.report)
