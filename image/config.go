@@ -79,8 +79,8 @@ func Translate(specFile string, sources []overlay.Source, onDisk ...k3s.File) (*
 	return overlay.Translate(sources, outline(s), onDisk...), nil
 }
 
-// checkConfig reads a config file, if one is named, and translates it as a node that runs the image would.
-func checkConfig(file string, built *disk.Image, report *progress.Reporter) (config []byte, _ *overlay.Translation, _ error) {
+// readConfig reads a config file, if one is named, and translates it as a node that runs the image would.
+func readConfig(file string, built *disk.Image) (config []byte, _ *overlay.Translation, _ error) {
 	sources, err := bakedSources(built.Root)
 	if err != nil {
 		return nil, nil, err
@@ -91,8 +91,7 @@ func checkConfig(file string, built *disk.Image, report *progress.Reporter) (con
 		}
 		sources = append(sources, overlay.Source{Name: file, Data: config})
 	}
-	translation := overlay.Translate(sources, built.Manifest)
-	return config, translation, warnOrFail(translation.Diagnostics, report)
+	return config, overlay.Translate(sources, built.Manifest), nil
 }
 
 // bakedSources returns the config in an image's root, if there is one.

@@ -79,8 +79,12 @@ func flashSource(built opened, o FlashOptions, report *progress.Reporter) (flash
 	}
 	data := &flash.Patched{Base: raw}
 	if o.Config != "" {
-		config, _, err := checkConfig(o.Config, built.Image, report)
+		config, translation, err := readConfig(o.Config, built.Image)
 		if err != nil {
+			return flash.Image{}, err
+		}
+		translation.CheckLogin(o.Config)
+		if err := warnOrFail(translation.Diagnostics, report); err != nil {
 			return flash.Image{}, err
 		}
 		if err := disk.PutConfig(data, raw.Size, map[string][]byte{"config.yaml": config}); err != nil {

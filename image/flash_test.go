@@ -71,8 +71,13 @@ func TestFlashPutsTheConfigOnTheDisk(t *testing.T) {
 	for _, name := range []string{"a.img.zst", "a.img"} {
 		var shown FlashTarget
 		o := FlashOptions{Image: name, Device: "disk", Config: "good.yaml", Confirm: func(target FlashTarget) error { shown = target; return nil }}
+		var said strings.Builder
+		o.Progress = &said
 		if err := Flash(t.Context(), o); err != nil || shown != (FlashTarget{"plain file", 8_000_000_000, false}) {
 			t.Fatalf("%s gives %v, after showing %v", name, err, shown)
+		}
+		if !strings.Contains(said.String(), "nobody can log in") {
+			t.Errorf("a config with no key gives no warning:\n%s", &said)
 		}
 		if got := toolOutput(t, "mtype", "-i", fmt.Sprint("disk@@", layout.MiB), "::config.yaml"); got != flashConfig {
 			t.Errorf("the disk's config is %q", got)

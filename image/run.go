@@ -95,7 +95,10 @@ func (o RunOptions) labOptions(report *progress.Reporter) (_ lab.Options, server
 		Arch: built.Manifest.Arch, MemoryMiB: o.MemoryMiB, CPUs: o.CPUs,
 		Offline: o.Offline, SSHPort: o.SSHPort, APIPort: o.APIPort,
 	}
-	config, translation, err := checkConfig(o.Config, built, report)
+	config, translation, err := readConfig(o.Config, built)
+	if err == nil {
+		err = warnOrFail(translation.Diagnostics, report)
+	}
 	if err != nil {
 		return options, false, err
 	}
