@@ -140,7 +140,7 @@ func TestWriteFiles(t *testing.T) {
 		{"registries that k3s would die on", one("write_files:\n- path: /etc/rancher/k3s/registries.yaml\n  content: |\n    mirrors:\n      - x\n"), `
 			/etc/rancher/k3s/registries.yaml 600 …
 			k3s waits
-			error a:5: mirrors must be …`},
+			error a:4: mirrors must be …`},
 		{"a packaged manifest's name", one("write_files: [{path: /var/lib/rancher/k3s/server/manifests/coredns.yaml}]"), "/var/…\nwarning a:1: …packaged…"},
 		{"sshd_config", one(`write_files: [{path: /etc/ssh/sshd_config, content: "Port 2222\nAuthorizedKeysFile x\nSubsystem sftp /y\n"}]`), `
 			/etc/ssh/sshd_config.d/20-write-files.conf 644 Port 2222|AuthorizedKeysFile /etc/ssh/authorized_keys.d/%u x|#Subsystem sftp /y
