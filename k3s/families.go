@@ -76,7 +76,8 @@ func (m *model) checkFamilies(c *Config) {
 
 // checkAdvertised follows k3s to the API server's address, which must be of the first service range's family.
 func (m *model) checkAdvertised(c *Config, family string) {
-	if c.Bool("disable-apiserver") || hasVPN(c) || m.passes("advertise-address") || m.passes("endpoint-reconciler-type") {
+	if c.Bool("disable-apiserver") || hasVPN(c) ||
+		m.passes("advertise-address") || m.passes("endpoint-reconciler-type") {
 		return
 	}
 	// With neither of these, the range's family is that of an address which only the node knows.

@@ -101,7 +101,8 @@ func (r *resolver) checkForNode(c *Config, m *model) {
 	written := manifestsAmong(r.files, c.Value("data-dir"))
 	if r.role != Server {
 		for _, rel := range written.names() {
-			r.found.Warnf(written[rel].locate(0), "an agent does not apply the manifest %s; write it on the servers", rel)
+			r.found.Warnf(written[rel].locate(0),
+				"an agent does not apply the manifest %s; write it on the servers", rel)
 		}
 		return
 	}

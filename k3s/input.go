@@ -62,7 +62,8 @@ type File struct {
 	At diag.Pos
 	// Verbatim says that line 1 of Data is line At.Line, line 2 the next, and so on.
 	Verbatim bool
-	// Edit is set on a file that the config wrote and a command then changed. It makes that change to the config's content.
+	// Edit is set on a file that the config wrote and a command then changed. It makes that
+	// change to the config's content.
 	Edit func([]byte) []byte `json:"-"`
 }
 

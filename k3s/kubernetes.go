@@ -51,5 +51,7 @@ func (m *model) checkKubernetesArgs(c *Config, minor int) {
 
 // passes reports whether any Kubernetes component is given the argument name.
 func (m *model) passes(name string) bool {
-	return slices.ContainsFunc(m.live, func(u flags.Use) bool { return u.Flag.Passthrough() && argName(u.Value) == name })
+	return slices.ContainsFunc(m.live, func(u flags.Use) bool {
+		return u.Flag.Passthrough() && argName(u.Value) == name
+	})
 }

@@ -47,7 +47,8 @@ func readManifests(dir string) manifests {
 }
 
 func isManifest(rel string) bool {
-	return path.Base(rel)[0] != '.' && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(rel)))
+	return path.Base(rel)[0] != '.' &&
+		slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(rel)))
 }
 
 // names returns the paths of the files that k3s takes for manifests, in its order.
@@ -88,15 +89,17 @@ func (all manifests) checkNames(disabled []string, taken map[string]string, foun
 			found.Warnf(at, "k3s does not apply %s; end its name in .yaml, and do not start it with a dot", rel)
 			continue
 		case off >= 0:
-			found.Warnf(at, "k3s deletes the manifest %s and its objects, because %s is disabled; to keep it, name it my-%s",
+			found.Warnf(at, "k3s deletes the manifest %s and its objects, because %s is disabled; "+
+				"to keep it, name it my-%s",
 				rel, by[off], path.Base(rel))
 			continue
 		case !kubeobject.IsSubdomain(name):
-			found.Warnf(at, "k3s names an Addon after the manifest %s, and as Kubernetes refuses that name nothing is applied; "+
-				"use lower-case letters, digits and inner hyphens", rel)
+			found.Warnf(at, "k3s names an Addon after the manifest %s, and as Kubernetes refuses that name "+
+				"nothing is applied; use lower-case letters, digits and inner hyphens", rel)
 		case taken[name] != "":
 			found.Warnf(at, "the manifest %s has the name of %s: both are the Addon %q to k3s, "+
-				"so one overwrites the other or deletes its objects; rename it before its first dot", rel, taken[name], name)
+				"so one overwrites the other or deletes its objects; rename it before its first dot",
+				rel, taken[name], name)
 		default:
 			taken[name] = "the manifest " + rel
 		}

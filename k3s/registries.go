@@ -28,13 +28,15 @@ func CheckRegistries(f File) diag.List {
 		return r.found
 	}
 	if len(roots) > 1 {
-		r.found.Warnf(f.locate(roots[1].Line), "k3s reads only a file's first YAML document; remove the --- above this line")
+		r.warn(roots[1], "k3s reads only a file's first YAML document; remove the --- above this line")
 	}
 	if len(roots) == 0 {
 		return nil
 	}
 	auth := r.fields(shapes{"username": r.text, "password": r.text, "auth": r.text, "identity_token": r.text})
-	tls := r.fields(shapes{"ca_file": r.text, "cert_file": r.text, "key_file": r.text, "insecure_skip_verify": r.boolean})
+	tls := r.fields(shapes{
+		"ca_file": r.text, "cert_file": r.text, "key_file": r.text, "insecure_skip_verify": r.boolean,
+	})
 	r.fields(shapes{
 		"mirrors": r.hosts(r.fields(shapes{"endpoint": r.endpoints, "rewrite": r.rewrites})),
 		"configs": r.hosts(r.fields(shapes{"auth": auth, "tls": tls})),
@@ -89,7 +91,8 @@ func (r *registriesReader) fields(known shapes) shape {
 			if check, ok := known[f.Key.Value]; ok {
 				check(f.Key.Value, f.Value)
 			} else if f.Value.Anchor == "" {
-				r.warn(f.Key, "k3s drops this key, which it does not know under "+name+diag.SuggestOrList(f.Key.Value, names))
+				r.warn(f.Key, "k3s drops this key, which it does not know under "+name+
+					diag.SuggestOrList(f.Key.Value, names))
 			}
 		}
 	}
@@ -103,7 +106,8 @@ func (r *registriesReader) hosts(check shape) shape {
 			case seen[host]:
 				r.warn(f.Key, "this registry comes twice under "+name+", and k3s drops the first; join the two")
 			case strings.Contains(host, "/"):
-				r.warn(f.Key, "k3s matches a registry under "+name+" by HOST or HOST:PORT; remove the scheme and the path")
+				r.warn(f.Key, "k3s matches a registry under "+name+" by HOST or HOST:PORT; "+
+					"remove the scheme and the path")
 			}
 			seen[f.Key.Value] = true
 			check("a registry of "+name, f.Value)

@@ -29,7 +29,8 @@ var secretForms = []struct {
 }{
 	{privateKey, regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY|AGE-SECRET-KEY-1)`)},
 	{privateKey, regexp.MustCompile(`(?i)(?:private_?key|client-key-data)` + gets + `([\w+/]{40})`)},
-	{token, regexp.MustCompile(`(?i)(?:token|(?:api|auth)[-_]?key|(?:access|secret)[-_]key|(?:client|cluster)[-_]secret)` +
+	{token, regexp.MustCompile(`(?i)(?:token|(?:api|auth)[-_]?key|(?:access|secret)[-_]key|` +
+		`(?:client|cluster)[-_]secret)` +
 		gets + `([\w+/][^\s"',}]*)`)},
 	{token, regexp.MustCompile(`(K10[0-9a-f]{64}::\S+)`)},
 	// Not what starts a block or a map, nor what a shell or a template fills in.
@@ -114,7 +115,8 @@ func (f *finder) scan(text string, place func(line int) diag.Pos) {
 		comment := strings.HasPrefix(strings.TrimSpace(line), "#")
 		for _, s := range secretForms {
 			for _, match := range s.form.FindAllStringSubmatch(line, maxSecrets) {
-				if value := strings.Join(match[1:], ""); !noSecret.MatchString(value) && (!comment || s.kind == privateKey) {
+				value := strings.Join(match[1:], "")
+				if !noSecret.MatchString(value) && (!comment || s.kind == privateKey) {
 					f.add(place(number), s.kind, value)
 				}
 			}

@@ -50,7 +50,8 @@ k3s or RKE2 host. A folder beside cloud-configs stands for the node's /etc/ranch
 	cmd.Flags().StringVar(&opts.Key, "key", "", "explain only this setting")
 	cmd.Flags().BoolVar(&opts.ShowSecrets, "show-secrets", false, "print tokens and passwords")
 	cmd.Flags().StringVar(&role, "role", "", "the role of the host whose k3s files are read: server (default) or agent")
-	cmd.Flags().StringVar(&spec, "spec", "", "explain for the image of this `kiln.yaml`: its components and its baked-in config")
+	cmd.Flags().StringVar(&spec, "spec", "",
+		"explain for the image of this `kiln.yaml`: its components and its baked-in config")
 	return cmd
 }
 

@@ -39,8 +39,10 @@ var graduated = strings.Fields(`APIService CSIDriver ClusterRole ClusterRoleBind
 // CheckVersion reports a removed API, for those who cannot ask Kubernetes's own types as the builder does.
 func (o Object) CheckVersion(found *diag.List) {
 	version := o.Text("apiVersion")
-	if (o.IsBuiltIn() || o.Group() == "extensions") && strings.Contains(version, "beta") && slices.Contains(graduated, o.Kind()) {
-		found.Errorf(o.At("apiVersion"), "Kubernetes has removed %s from %s; use its current apiVersion", o.Kind(), version)
+	ofKubernetes := o.IsBuiltIn() || o.Group() == "extensions"
+	if ofKubernetes && strings.Contains(version, "beta") && slices.Contains(graduated, o.Kind()) {
+		found.Errorf(o.At("apiVersion"), "Kubernetes has removed %s from %s; use its current apiVersion",
+			o.Kind(), version)
 	}
 }
 
@@ -108,7 +110,9 @@ func claimsOf(o Object) []any {
 		}
 	}
 	collect(o.Get("spec", "volumeClaimTemplates"), "spec")
-	pods := []any{o.Get("spec"), o.Get("spec", "template", "spec"), o.Get("spec", "jobTemplate", "spec", "template", "spec")}
+	pods := []any{
+		o.Get("spec"), o.Get("spec", "template", "spec"), o.Get("spec", "jobTemplate", "spec", "template", "spec"),
+	}
 	for _, pod := range pods {
 		collect(jsonvalue.Get(pod, "volumes"), "ephemeral", "volumeClaimTemplate", "spec")
 	}

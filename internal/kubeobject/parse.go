@@ -65,8 +65,8 @@ func (p parser) objects(n *yaml.Node, value any) []Object {
 	return objects
 }
 
-// Booleans are the plain words that Kubernetes, which reads YAML 1.1, takes for true and false.
-var Booleans = map[string]bool{
+// booleans are the plain words that Kubernetes, which reads YAML 1.1, takes for true and false.
+var booleans = map[string]bool{
 	"y": true, "Y": true, "yes": true, "Yes": true, "YES": true, "on": true, "On": true, "ON": true,
 	"n": false, "N": false, "no": false, "No": false, "NO": false, "off": false, "Off": false, "OFF": false,
 }
@@ -87,7 +87,7 @@ func (p parser) value(n *yaml.Node) any {
 		}
 		return items
 	}
-	if truth, ok := Booleans[n.Value]; ok && n.Style == 0 {
+	if truth, ok := booleans[n.Value]; ok && n.Style == 0 {
 		return truth
 	}
 	if tag := n.ShortTag(); tag == "!!str" || tag == "!!timestamp" {

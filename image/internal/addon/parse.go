@@ -3,8 +3,6 @@ package addon
 import (
 	"slices"
 
-	"go.yaml.in/yaml/v3"
-
 	"kiln/internal/diag"
 	"kiln/internal/kubeobject"
 	"kiln/k3s"
@@ -31,14 +29,3 @@ func (r *renderer) checkAgainstImage(objects []object) {
 		LocalStorage:   slices.Contains(r.Components, "local-storage"),
 	}.Check(shared, &r.findings)
 }
-
-// parser reads the values of one file.
-type parser struct {
-	file     string
-	findings *diag.List
-}
-
-func (p parser) at(n *yaml.Node) diag.Pos { return diag.Pos{File: p.file, Line: n.Line} }
-func (p parser) value(n *yaml.Node) any   { return kubeobject.Value(p.file, n, p.findings) }
-
-var booleans = kubeobject.Booleans

@@ -11,7 +11,8 @@ const Hidden = "********"
 var (
 	// harmlessVariable matches the variables whose values are shown, less any login or query.
 	harmlessVariable = regexp.MustCompile(`^((CONTAINERD_)?(?i:(https?|all|no)_proxy)|CONTAINERD_LOG_LEVEL|` +
-		`TZ|LANG|LC_[A-Z]+|PATH|EDITOR|KUBECONFIG|SSL_CERT_(FILE|DIR)|AWS_(DEFAULT_)?REGION|GO(GC|DEBUG|MAXPROCS|MEMLIMIT))$`)
+		`TZ|LANG|LC_[A-Z]+|PATH|EDITOR|KUBECONFIG|SSL_CERT_(FILE|DIR)|AWS_(DEFAULT_)?REGION|` +
+		`GO(GC|DEBUG|MAXPROCS|MEMLIMIT))$`)
 	// secretArg matches the arguments of Kubernetes and etcd that hold a secret, where the rest name a
 	// file, and those that users believe to exist, such as oidc-client-secret.
 	secretArg = regexp.MustCompile(`(?i)(token|secret|passw(or)?d|passphrase|credentials?|auth|url-header|` +

@@ -17,5 +17,7 @@ var harmlessOption = regexp.MustCompile(`^([\w.-]*|([ug]id|[ufd]mask|(file_|dir_
 // mayHoldLogin reports whether a mount holds anything that is not known to be harmless.
 func mayHoldLogin(device, options string) bool {
 	return k3s.MaskURLs(device) != device ||
-		slices.ContainsFunc(strings.Split(options, ","), func(option string) bool { return !harmlessOption.MatchString(option) })
+		slices.ContainsFunc(strings.Split(options, ","), func(option string) bool {
+			return !harmlessOption.MatchString(option)
+		})
 }
