@@ -73,7 +73,9 @@ func (t *translator) finishDisks() {
 	for _, key := range slices.Sorted(maps.Keys(d.tables)) {
 		table := *d.tables[key]
 		setup := plan.Setup{Disk: d.resolve(mountDevice(table.WithText(key)))}
-		table.Read(value.Keys{"layout": value.Into(&setup.Layout, diskLayout), "table_type": value.Skip, "overwrite": onlyBlank})
+		table.Read(value.Keys{
+			"layout": value.Into(&setup.Layout, diskLayout), "table_type": value.Skip, "overwrite": onlyBlank,
+		})
 		for i := range setup.Layout {
 			setup.Device = partitionOf(setup.Disk, strconv.Itoa(i+1))
 			free[setup.Device] = setup
@@ -123,7 +125,7 @@ func diskLayout(v value.Value) []int {
 // maxLabel is the longest label that mkfs keeps whole.
 var maxLabel = map[string]int{"xfs": 12, "btrfs": 255}
 
-// applySetup takes an entry of fs_setup as leave to format a blank device, which a mount names by its path or its label.
+// applySetup takes an entry of fs_setup as leave to format a blank device that a mount names, by path or by label.
 func (t *translator) applySetup(v value.Value, free map[string]plan.Setup) {
 	var device, kind, label, partition string
 	var options []string
@@ -155,7 +157,8 @@ func (t *translator) applySetup(v value.Value, free map[string]plan.Setup) {
 	case len(users) == 0:
 		v.Warnf("is ignored; kiln formats only a device that mounts names, by its path or as LABEL=")
 	case formatters[kind] == "" || !strings.HasPrefix(device, "/dev/") || namesFileSystem(device):
-		v.Warnf("is ignored, so k3s waits until the file system is there; kiln makes ext4, xfs or btrfs, on a device such as /dev/sdb")
+		v.Warnf("is ignored, so k3s waits until the file system is there; kiln makes ext4, xfs or btrfs, " +
+			"on a device such as /dev/sdb")
 	case len(label) > limit:
 		v.Errorf("has a label of more than %d bytes, which %s cannot hold", limit, kind)
 	default:

@@ -48,7 +48,8 @@ func (t *translator) include(include plan.Include, at diag.Pos, depth int) bool 
 	}
 	i := slices.IndexFunc(t.sources, func(s plan.Source) bool { return s.Kind == plan.Included && s.URL == include.URL })
 	if i < 0 {
-		t.report.Warnf(at, "what %s holds has not been seen, so it is neither shown nor checked; a node fetches it before k3s starts",
+		t.report.Warnf(at, "what %s holds has not been seen, so it is neither shown nor checked; "+
+			"a node fetches it before k3s starts",
 			datasource.ShowURL(u))
 		return true
 	}

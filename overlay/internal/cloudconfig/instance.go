@@ -48,7 +48,9 @@ func (t *translator) instanceData() map[string]any {
 		}
 		return map[string]any{"v1": all, "ds": jinja.Unknown}
 	}
-	maps.Copy(all, map[string]any{"instance_id": "nocloud", "cloud_name": "unknown", "platform": "nocloud", "public_ssh_keys": []any{}})
+	maps.Copy(all, map[string]any{
+		"instance_id": "nocloud", "cloud_name": "unknown", "platform": "nocloud", "public_ssh_keys": []any{},
+	})
 	maps.Copy(all, v1)
 	if all["cloud_id"] == nil {
 		if all["cloud_id"] = all["cloud_name"]; all["cloud_name"] == "unknown" {
@@ -85,8 +87,9 @@ func standardKeys(meta value.Value) map[string]any {
 	hostname, _, _ := strings.Cut(localHostname(meta).Word(), ".")
 	keys := map[string]any{
 		"instance_id": meta.Get("instance-id").Word(), "local_hostname": hostname, "region": meta.Get("region").Word(),
-		"cloud_name":        strings.ToLower(meta.Get("cloud-name").Word()),
-		"availability_zone": cmp.Or(meta.Get("availability-zone").Word(), meta.Get("placement").Get("availability-zone").Word()),
+		"cloud_name": strings.ToLower(meta.Get("cloud-name").Word()),
+		"availability_zone": cmp.Or(meta.Get("availability-zone").Word(),
+			meta.Get("placement").Get("availability-zone").Word()),
 	}
 	maps.DeleteFunc(keys, func(_ string, text any) bool { return text == "" })
 	var public []any

@@ -21,11 +21,13 @@ const maxParts = 100
 
 var (
 	// mimeStart matches headers among which is one of MIME's, after the line that starts a mail in an mbox file.
-	mimeStart    = regexp.MustCompile(`(?i)^(\x{feff}?\s*(?:From .*\n)?)(?:[\w-]+:.*\n(?:[ \t].*\n)*)*?(?:content-type|mime-version):`)
+	mimeStart = regexp.MustCompile(`(?i)^(\x{feff}?\s*(?:From .*\n)?)` +
+		`(?:[\w-]+:.*\n(?:[ \t].*\n)*)*?(?:content-type|mime-version):`)
 	boundaryForm = regexp.MustCompile(`(?i);\s*boundary\s*=\s*(?:"([^"]*)"|([^;\s]*))`)
 	gzipType     = regexp.MustCompile(`^application/(x-)?(g(un)?zip|compress)`)
 
-	errMIME      = errors.New("is not a whole MIME message; check its boundary lines, and that a blank line follows each set of headers")
+	errMIME = errors.New("is not a whole MIME message; check its boundary lines, " +
+		"and that a blank line follows each set of headers")
 	errJSONPatch = errors.New("is a JSON patch, which kiln does not apply; write the keys as a cloud-config")
 )
 

@@ -38,8 +38,10 @@ var (
 		layout.StateMount, layout.BootMount, layout.ConfigMount, layout.StateDir,
 	}
 	// formatters names the package that makes each file system.
-	formatters = map[string]string{"ext2": "e2fsprogs", "ext3": "e2fsprogs", "ext4": "e2fsprogs", "xfs": "xfsprogs", "btrfs": "btrfs-progs"}
-	helpers    = map[string]string{"nfs": "nfs-common", "nfs4": "nfs-common", "cifs": "cifs-utils"}
+	formatters = map[string]string{
+		"ext2": "e2fsprogs", "ext3": "e2fsprogs", "ext4": "e2fsprogs", "xfs": "xfsprogs", "btrfs": "btrfs-progs",
+	}
+	helpers = map[string]string{"nfs": "nfs-common", "nfs4": "nfs-common", "cifs": "cifs-utils"}
 )
 
 func (t *translator) readMounts(v value.Value) {
@@ -151,7 +153,8 @@ func (t *translator) finishMounts() {
 	for _, name := range slices.Sorted(maps.Keys(t.mounts.byPath)) {
 		m := t.mounts.byPath[name]
 		if m.Device = t.mounts.disks.resolve(m.Device); strings.HasPrefix(m.Device, "ephemeral") {
-			t.report.Warnf(m.At, "%s is not mounted, as kiln does not know a cloud's names for disks; write the device's path", name)
+			t.report.Warnf(m.At, "%s is not mounted, as kiln does not know a cloud's names for disks; "+
+				"write the device's path", name)
 			delete(t.mounts.byPath, name)
 		}
 	}

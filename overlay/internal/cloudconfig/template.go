@@ -28,7 +28,8 @@ func (t *translator) fillIn(template string) (jinja.Result, bool) {
 		t.unreadable(errTooLarge)
 	default:
 		if fault.Missing != "" {
-			fault.Reason = fault.Missing + " is not in the instance data; add it to the meta-data, or write `| default(…)` after it"
+			fault.Reason = fault.Missing +
+				" is not in the instance data; add it to the meta-data, or write `| default(…)` after it"
 		}
 		if !t.hasMetaData() {
 			fault.Reason += " (no meta-data came with it)"

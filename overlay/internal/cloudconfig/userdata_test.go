@@ -19,19 +19,23 @@ const (
 func TestTemplates(t *testing.T) {
 	const keys = "ssh_authorized_keys: [" + keyA + "]\n"
 	checkExamples(t, []example{
-		{"a node's name", []string{edgeMeta, templateStart + keys + "k3s: {config: {node-name: '{{ ds.meta_data.local_hostname }}'}}"},
+		{"a node's name", []string{edgeMeta, templateStart + keys +
+			"k3s: {config: {node-name: '{{ ds.meta_data.local_hostname }}'}}"},
 			edgeListing + "key rancher a\nk3s node-name [edge-1.lan]"},
-		{"a script, below its meta-data", []string{"## Template: Jinja\r\n#!/bin/sh\r\necho {{ v1.local_hostname }} {{ instance_id }} " +
-			"{{ v1['instance-id'] }} {{ v1.cloud_id }} {{ distro }} {{ ds.meta_data.rack.row_id + 1 }}" +
-			"{% if ds.meta_data.rack.spare %} spare{% endif %}", edgeMeta},
+		{"a script, below its meta-data",
+			[]string{"## Template: Jinja\r\n#!/bin/sh\r\necho {{ v1.local_hostname }} {{ instance_id }} " +
+				"{{ v1['instance-id'] }} {{ v1.cloud_id }} {{ distro }} {{ ds.meta_data.rack.row_id + 1 }}" +
+				"{% if ds.meta_data.rack.spare %} spare{% endif %}", edgeMeta},
 			edgeListing + "run once=true #!/bin/sh|echo edge-1 i-1 i-1 nocloud debian 8"},
 		{"instance-data.json", []string{`@meta-data {"v1": {"region": "r1"}, "ds": {"meta-data": {"local-ipv4": "192.0.2.1"}}}`,
-			templateStart + "runcmd: [x {{ region }} {{ ds.meta_data.local_ipv4 }}]"}, "run once=true #!/bin/sh|x r1 192.0.2.1|"},
+			templateStart + "runcmd: [x {{ region }} {{ ds.meta_data.local_ipv4 }}]"},
+			"run once=true #!/bin/sh|x r1 192.0.2.1|"},
 		{"lines are the template's", []string{edgeMeta, templateStart + "{% if false %}\na: b\n{% endif %}\nhostnme: x"},
 			edgeListing + "warning b:6: unknown key…"},
 		{"a missing variable", []string{edgeMeta, templateStart + keys + "hostname: {{ ds.meta_data.nope }}\nruncmd: [x]"},
 			edgeListing + "key rancher a\nk3s waits\nerror b:4: …ds.meta_data.nope is not in the instance data…"},
-		{"no meta-data", one(templateStart + "{% if local_hostname == 'a' %}\nssh_authorized_keys: [" + keyB + "]\n{% endif %}\n" + keys),
+		{"no meta-data", one(templateStart + "{% if local_hostname == 'a' %}\nssh_authorized_keys: [" + keyB +
+			"]\n{% endif %}\n" + keys),
 			"key rancher a\nk3s waits\nerror a:3: …no meta-data…"},
 		{"bad syntax", []string{edgeMeta, templateStart + "runcmd: ['docker ps -f {{ .ID }}']\n" + keys},
 			edgeListing + "key rancher a\nk3s waits\nerror b:3: …raw…"},
@@ -54,21 +58,25 @@ func TestTemplatesKnowTheImage(t *testing.T) {
 
 func TestOddMIME(t *testing.T) {
 	message := func(start, kind, body string) []string {
-		return one(start + "Content-Type: multipart/mixed; boundary===X==;\n\n--==X==\nContent-Type: " + kind + "\n\n" + body + "\n--==X==--\n")
+		return one(start + "Content-Type: multipart/mixed; boundary===X==;\n\n--==X==\nContent-Type: " + kind + "\n\n" +
+			body + "\n--==X==--\n")
 	}
 	const config = "#cloud-config\nhostname: h"
 	checkExamples(t, []example{
 		{"a From line", message("From nobody Tue Jan  2 03:04:05 2024\n", "text/cloud-config", config), "hostname h"},
-		{"other headers first", message("Number-Attachments: 1\nSubject: a\n b\n", "text/cloud-config", config), "hostname h"},
+		{"other headers first", message("Number-Attachments: 1\nSubject: a\n b\n", "text/cloud-config", config),
+			"hostname h"},
 		{"bad parameters", message("", `Text/Cloud-Config; charset=us-ascii; charset="x" y;`, config), "hostname h"},
 		{"no subtype", message("", "cloud-config", config), "hostname h"},
 		{"another name for gzip", message("", "application/x-gzip-compressed", gzipped(config)), "hostname h"},
 		{"a template called a script", message("", "text/x-shellscript", templateStart+"hostname: {{ 'h' }}"), "hostname h"},
 		{"a message within", message("", "message/rfc822", "Content-Type: text/plain\n\n"+config), "hostname h"},
-		{"an archive", one("#cloud-config-archive\n- {type: text/cloud-boothook, content: a}\n- 'hostname: h'\n- content: \"#!/bin/sh\\nb\""),
+		{"an archive", one("#cloud-config-archive\n- {type: text/cloud-boothook, " +
+			"content: a}\n- 'hostname: h'\n- content: \"#!/bin/sh\\nb\""),
 			"hostname h\nboot once=false #!/bin/sh|a\nrun once=true #!/bin/sh|b"},
 		{"a JSON patch", message("", "text/cloud-config-jsonp", "[]"), "k3s waits\nerror a#1: is a JSON patch…"},
-		{"headers in a file", one("write_files:\n- path: /var/m\n  content: |\n    MIME-Version: 1.0"), "/var/m 644 MIME-Version: 1.0"},
+		{"headers in a file", one("write_files:\n- path: /var/m\n  content: |\n    MIME-Version: 1.0"),
+			"/var/m 644 MIME-Version: 1.0"},
 	})
 }
 
@@ -96,7 +104,8 @@ func TestIncludes(t *testing.T) {
 	for i := range 40 {
 		many += fmt.Sprintf("/%d\n", i)
 	}
-	for want, text := range map[string]string{"layers": "#include\n/1", "parts": "#include\n/1\n/1\n/1", "included URLs": many} {
+	for want, text := range map[string]string{"layers": "#include\n/1", "parts": "#include\n/1\n/1\n/1",
+		"included URLs": many} {
 		p := Translate([]plan.Source{{Name: "a", Data: []byte("#include\n/1")}, included("/1", text)}, nil)
 		if !p.K3sWaits() || !strings.Contains(p.Diagnostics.String(), want) {
 			t.Errorf("no limit on %s:\n%s", want, p.Diagnostics)
@@ -118,7 +127,8 @@ func TestNamedKeys(t *testing.T) {
 
 func TestVersion1AddressWithoutMask(t *testing.T) {
 	got := strings.Join(listing(translate("@network-config {version: 1, config: [{type: physical, name: eth0, subnets: ["+
-		"{type: static, address: 192.0.2.5, routes: [{network: 10.1.2.0, gateway: 192.0.2.1}, {network: 0.0.0.0, gateway: 192.0.2.2}]}, "+
+		"{type: static, address: 192.0.2.5, routes: [{network: 10.1.2.0, gateway: 192.0.2.1}, {network: 0.0.0.0, "+
+		"gateway: 192.0.2.2}]}, "+
 		"{type: static6, address: '2001:db8::5'}]}]}")), "\n")
 	for _, want := range []string{"192.0.2.5/24", "2001:db8::5/64", "Destination=10.1.2.0/24", "Destination=0.0.0.0/0"} {
 		if !strings.Contains(got, want) {
@@ -132,7 +142,8 @@ func TestDiskSetup(t *testing.T) {
 	for config, want := range map[string]string{
 		"fs_setup: [{label: D, filesystem: ext4, device: /dev/sdb, extra_opts: [-m, 0]}]\nmounts: [[LABEL=D, /srv/d]]": "" +
 			"/dev/disk/by-label/D ext4 {/dev/sdb D [-m 0]  []}",
-		table + "fs_setup: [{label: D, filesystem: xfs, device: /dev/sdb, partition: auto}]\nmounts: [[LABEL=D, /srv/d]]": "" +
+		table + "fs_setup: [{label: D, filesystem: xfs, device: /dev/sdb, partition: auto}]\nmounts: [[LABEL=D, " +
+			"/srv/d]]": "" +
 			"/dev/disk/by-label/D xfs {/dev/sdb1 D [] /dev/sdb [100]}",
 		table + "fs_setup: [{filesystem: ext4, device: /dev/sdb1}]\nmounts: [[sdb.1, /srv/d]]": "" +
 			"/dev/sdb1 ext4 {/dev/sdb1  [] /dev/sdb [100]}",

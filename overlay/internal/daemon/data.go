@@ -50,7 +50,9 @@ type dataSource struct {
 func (d *Daemon) followData(ctx context.Context, local *sources.Local) reading {
 	image := d.image
 	d.data.options.Cmdline, d.data.options.Settled = local.Cmdline, d.supervisor.Current != nil
-	return d.data.follow(ctx, func(fetched []plan.Source) *plan.Plan { return cloudconfig.Translate(local.With(fetched), image) })
+	return d.data.follow(ctx, func(fetched []plan.Source) *plan.Plan {
+		return cloudconfig.Translate(local.With(fetched), image)
+	})
 }
 
 // follow returns the latest reading. translate says what the config names, given fetched sources: a

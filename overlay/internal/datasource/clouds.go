@@ -109,7 +109,9 @@ func readAWS(s *service) (files, error) {
 }
 
 // awsUnread are the folders that hold credentials, that change all the time, or that have been read.
-var awsUnread = []string{"iam/", "identity-credentials/", "events/", "metrics/", "spot/", "managed-ssh-keys/", "public-keys/"}
+var awsUnread = []string{
+	"iam/", "identity-credentials/", "events/", "metrics/", "spot/", "managed-ssh-keys/", "public-keys/",
+}
 
 const maxAWSRequests = 500
 
@@ -258,7 +260,8 @@ func readDigitalOcean(s *service) (files, error) {
 	}
 	m := metaData{InstanceID: meta.ID.String(), Hostname: meta.Hostname, Keys: lines(strings.Join(meta.Keys, "\n"))}
 	// cloud-init takes DigitalOcean's region for a zone.
-	instance := newInstanceData("digitalocean", "", meta.Region, object{"availability_zone": meta.Region, "interfaces": meta.Interfaces})
+	instance := newInstanceData("digitalocean", "", meta.Region, object{"availability_zone": meta.Region,
+		"interfaces": meta.Interfaces})
 	return files{meta: m.bytes(), vendor: []byte(meta.Vendor), user: []byte(meta.User), instance: instance}, nil
 }
 

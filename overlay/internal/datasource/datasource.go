@@ -130,11 +130,13 @@ func Load(ctx context.Context, opts Options) ([]plan.Source, error) {
 // adopts reports whether a source that is there may be read, and says so if not. Its sources' names start
 // with prefix, and a config asks for it by any of names.
 func (l *loader) adopts(prefix string, names ...string) bool {
-	if !l.Settled || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(l.names, name) }) ||
-		slices.ContainsFunc(l.kept, func(s seed) bool { return len(s.Sources) > 0 && strings.HasPrefix(s.Sources[0].Name, prefix+"/") }) {
+	named := func(name string) bool { return slices.Contains(l.names, name) }
+	known := func(s seed) bool { return len(s.Sources) > 0 && strings.HasPrefix(s.Sources[0].Name, prefix+"/") }
+	if !l.Settled || slices.ContainsFunc(names, named) || slices.ContainsFunc(l.kept, known) {
 		return true
 	}
-	l.warn(fmt.Errorf("the data source %s is not read, as this node was set up without it; to use it, add %s to k3os.data_sources",
+	l.warn(fmt.Errorf("the data source %s is not read, as this node was set up without it; to use it, "+
+		"add %s to k3os.data_sources",
 		prefix, names[0]))
 	return false
 }

@@ -62,7 +62,9 @@ func (l *loader) withIncludes(ctx context.Context, sources []plan.Source) ([]pla
 }
 
 // readInclude fetches an include. The kept copy stands in if that fails, or has been done once and for all.
-func (l *loader) readInclude(ctx context.Context, include plan.Include, u *url.URL, instance string, kept []included) (included, error) {
+func (l *loader) readInclude(
+	ctx context.Context, include plan.Include, u *url.URL, instance string, kept []included,
+) (included, error) {
 	i := slices.IndexFunc(kept, func(old included) bool { return old.URL == include.URL })
 	if i >= 0 && include.Once && kept[i].Instance == instance {
 		return kept[i], nil

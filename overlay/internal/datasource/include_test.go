@@ -30,7 +30,8 @@ func (m *machine) bootPartition(files tree) {
 
 func TestKeptIncludes(t *testing.T) {
 	s, m := serve(t, tree{"/a?k=S3CRET": "a", "/once": "o", "/big": strings.Repeat("x", 16<<20)}, nil), newMachine(t)
-	p := &plan.Plan{InstanceID: "1", Includes: []plan.Include{{URL: s.URL + "/a?k=S3CRET"}, {URL: s.URL + "/once", Once: true}}}
+	p := &plan.Plan{InstanceID: "1", Includes: []plan.Include{{URL: s.URL + "/a?k=S3CRET"}, {URL: s.URL + "/once",
+		Once: true}}}
 	m.Translate = func([]plan.Source) *plan.Plan { return p }
 	load := func(requests int32) {
 		t.Helper()
@@ -68,10 +69,12 @@ func TestKeptIncludes(t *testing.T) {
 
 func TestASettledNodeTakesNoNewKind(t *testing.T) {
 	for name, attach := range map[string]func(*machine){
-		"nocloud":     func(m *machine) { m.fat("vdb", "cidata", "12", "512", tree{"user-data": "late"}) },
-		"configdrive": func(m *machine) { m.fat("vdb", "config-2", "12", "512", tree{openStackDir + "meta_data.json": "{}"}) },
-		"fw_cfg":      func(m *machine) { writeTree(m.t, m.Root+fwCfgDir, tree{"user-data/raw": "late"}) },
-		"boot":        func(m *machine) { m.bootPartition(tree{"user-data": "late"}) },
+		"nocloud": func(m *machine) { m.fat("vdb", "cidata", "12", "512", tree{"user-data": "late"}) },
+		"configdrive": func(m *machine) {
+			m.fat("vdb", "config-2", "12", "512", tree{openStackDir + "meta_data.json": "{}"})
+		},
+		"fw_cfg": func(m *machine) { writeTree(m.t, m.Root+fwCfgDir, tree{"user-data/raw": "late"}) },
+		"boot":   func(m *machine) { m.bootPartition(tree{"user-data": "late"}) },
 		"openstack": func(m *machine) {
 			m.firmware(cloudCases["openstack"].firmware)
 			m.MetadataURL = serve(m.t, cloudCases["openstack"].files, nil).URL

@@ -67,7 +67,8 @@ func (l *loader) readBootPartition(drives []*drive) ([]plan.Source, error) {
 	has := func(name string) bool { _, err := drives[i].get(name); return err == nil }
 	for _, name := range []string{"firstrun.sh", "rpi-preseed.toml", "custom.toml"} {
 		if has(name) {
-			l.warn(fmt.Errorf("%s on the boot partition is for Raspberry Pi OS, and is not read; put a config.yaml on KILN_CONFIG", name))
+			l.warn(fmt.Errorf("%s on the boot partition is for Raspberry Pi OS, and is not read; "+
+				"put a config.yaml on KILN_CONFIG", name))
 		}
 	}
 	if !slices.ContainsFunc([]string{"user-data", "meta-data", "network-config"}, has) || !l.adopts("boot", "boot") {

@@ -81,9 +81,11 @@ func TestEachCloudsInstanceData(t *testing.T) {
 		"gcp": {
 			map[string]string{
 				gcp + "instance/id": "42", gcp + "instance/hostname": "node.c.internal", gcp + "instance/zone": "projects/1/zones/us-east1-c",
-				gcp + "instance/attributes/?recursive=true": `{"my-role": "agent"}`, gcp + "project/attributes/?recursive=true": "{}",
+				gcp + "instance/attributes/?recursive=true": `{"my-role": "agent"}`, gcp +
+					"project/attributes/?recursive=true": "{}",
 			},
-			"{{ region }} {{ availability_zone }} {{ ds.meta_data.instance_data.my_role }}", "gce gce 42 node us-east1 us-east1-c agent",
+			"{{ region }} {{ availability_zone }} {{ ds.meta_data.instance_data.my_role }}",
+			"gce gce 42 node us-east1 us-east1-c agent",
 		},
 		"openstack": {
 			map[string]string{"/openstack/latest/meta_data.json": `{"uuid": "42", "hostname": "node", "availability_zone": "z", "meta": {"a": "b"}}`},
@@ -103,7 +105,8 @@ func TestEachCloudsInstanceData(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			options := datasource.WithCloud(t, name, c.files)
 			for _, options.Network = range []bool{true, false} {
-				p := load(t, options, "## template: jinja\n#!{{ v1.cloud_name }} {{ platform }} {{ ds.meta_data.instance_id }} {{ local_hostname }} "+c.template)
+				p := load(t, options, "## template: jinja\n#!{{ v1.cloud_name }} {{ platform }} {{ ds.meta_data.instance_id "+
+					"}} {{ local_hostname }} "+c.template)
 				if got := string(p.Commands[0].Script); got != "#!"+c.want {
 					t.Errorf("got %s, want %s", got, c.want)
 				}

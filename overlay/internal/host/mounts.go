@@ -70,7 +70,8 @@ func (h *Host) prepareDevice(ctx context.Context, m plan.Mount) (formatted bool,
 	case err != nil:
 		return false, err
 	case !blank && device != m.Device:
-		return false, fmt.Errorf("%s holds data, so it was not formatted, and nothing is labelled %s; label it, or erase it", device, setup.Label)
+		return false, fmt.Errorf("%s holds data, so it was not formatted, and nothing is labelled %s; label it, "+
+			"or erase it", device, setup.Label)
 	case !blank:
 		return false, nil
 	case !m.Format:

@@ -30,7 +30,8 @@ func TestMountByLabel(t *testing.T) {
 		{"missing", whole, nil, nil, "there is no /dev/vdb yet"},
 		{"cut off after partitioning", part, map[string]string{"/dev/vdb": "table", "/dev/vdb1": zeros},
 			[]string{"mkfs.ext4 -L D /dev/vdb1", start}, ""},
-		{"used, with no partition", part, map[string]string{"/dev/vdb": "x" + zeros}, nil, "holds data, so it was not partitioned"},
+		{"used, with no partition", part, map[string]string{"/dev/vdb": "x" + zeros}, nil,
+			"holds data, so it was not partitioned"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := hosttest.New(t)
@@ -54,10 +55,12 @@ func TestMountByLabel(t *testing.T) {
 func TestABlankDiskIsPartitioned(t *testing.T) {
 	s := hosttest.New(t)
 	s.Write("/dev/vdb", strings.Repeat("\x00", 20<<20))
-	if err := newHost(s).partition(t.Context(), plan.Setup{Device: "/dev/vdb2", Disk: "/dev/vdb", Layout: []int{25, 75}}); err != nil {
+	if err := newHost(s).partition(t.Context(), plan.Setup{Device: "/dev/vdb2", Disk: "/dev/vdb", Layout: []int{25,
+		75}}); err != nil {
 		t.Fatal(err)
 	}
-	out, err := exec.Command("partx", "--raw", "--noheadings", "--output=NR,START,SIZE", s.Root+"/dev/vdb").CombinedOutput()
+	out, err := exec.Command("partx", "--raw", "--noheadings", "--output=NR,START,SIZE",
+		s.Root+"/dev/vdb").CombinedOutput()
 	if err != nil || string(out) != "1 2048 5M\n2 12288 13M\n" {
 		t.Errorf("partx says %v\n%s", err, out)
 	}

@@ -111,7 +111,8 @@ func (r *run) render(template string, vars map[string]any) {
 		if syntax, ok := errors.AsType[*parser.SyntaxError](err); ok && syntax.Line > 0 {
 			r.line = syntax.Line
 		}
-		_ = r.failf("its syntax is wrong; close each tag and block, and put other braces between {%% raw %%} and {%% endraw %%}")
+		_ = r.failf("its syntax is wrong; close each tag and block, " +
+			"and put other braces between {%% raw %%} and {%% endraw %%}")
 		return
 	}
 	t, err := exec.NewTemplate(name, settings, loader, environment)

@@ -106,7 +106,8 @@ func TestLines(t *testing.T) {
 }
 
 func TestUnconditional(t *testing.T) {
-	const template = "a{# x #}\n{% set s = 1 %}b\n{% if x %}\nc{% for %}d{% endfor %}\n{% endif %}{% raw %}e{% endraw %}{% if open %}f"
+	const template = "a{# x #}\n{% set s = 1 %}b\n{% if x %}\nc{% for %}d{% endfor %}\n{% endif " +
+		"%}{% raw %}e{% endraw %}{% if open %}f"
 	if got := Unconditional(template); got != "a\nb\n\n\nef" {
 		t.Errorf("got %q", got)
 	}

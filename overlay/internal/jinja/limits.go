@@ -75,7 +75,8 @@ func (r *run) tags() *exec.ControlStructureSet {
 			case *structures.IfControlStructure:
 				bodies = tag.Wrappers
 			case *structures.ForControlStructure:
-				tag.ObjectEvaluator, bodies = checked(tag.ObjectEvaluator, loopCheck), []*nodes.Wrapper{tag.BodyWrapper, tag.EmptyWrapper}
+				tag.ObjectEvaluator = checked(tag.ObjectEvaluator, loopCheck)
+				bodies = []*nodes.Wrapper{tag.BodyWrapper, tag.EmptyWrapper}
 			case *structures.MacroControlStructure:
 				bodies = []*nodes.Wrapper{tag.Wrapper}
 			}
@@ -109,7 +110,8 @@ func (r *run) watch(list []nodes.Node) []nodes.Node {
 		}
 	}
 	at := &tokens.Token{}
-	return []nodes.Node{&nodes.ControlStructureBlock{Location: at, ControlStructure: &body{nodes.Wrapper{Location: at, Nodes: list}, r}}}
+	watched := &body{nodes.Wrapper{Location: at, Nodes: list}, r}
+	return []nodes.Node{&nodes.ControlStructureBlock{Location: at, ControlStructure: watched}}
 }
 
 // Execute is how gonja runs a statement.
@@ -149,7 +151,8 @@ const (
 )
 
 func checked(expression nodes.Expression, check string) nodes.Expression {
-	return &nodes.FilteredExpression{Expression: expression, Filters: []*nodes.FilterCall{{Token: &tokens.Token{}, Name: check}}}
+	call := &nodes.FilterCall{Token: &tokens.Token{}, Name: check}
+	return &nodes.FilteredExpression{Expression: expression, Filters: []*nodes.FilterCall{call}}
 }
 
 func (r *run) checks() *exec.FilterSet {
@@ -202,7 +205,9 @@ func (r *run) weigh(v *exec.Value) *exec.Value {
 // adds the filters that they name.
 func (r *run) instrument(stream *tokens.Stream, filters *exec.FilterSet) []*tokens.Token {
 	operands := []tokens.Type{tokens.Name, tokens.String, tokens.RightParenthesis, tokens.RightBracket}
-	checks := map[tokens.Type]string{tokens.Tilde: operandCheck, tokens.Addition: operandCheck, tokens.Multiply: factorCheck}
+	checks := map[tokens.Type]string{
+		tokens.Tilde: operandCheck, tokens.Addition: operandCheck, tokens.Multiply: factorCheck,
+	}
 	var list []*tokens.Token
 	for last, inTag := tokens.Data, 0; !stream.End(); inTag++ {
 		token := stream.Next()
