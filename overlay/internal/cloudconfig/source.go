@@ -24,6 +24,8 @@ var (
 	errTooLarge = fmt.Errorf("is larger than the limit of %d MiB for one config, unpacked", yamldoc.MaxSize>>20)
 	gzipMagic   = []byte{0x1f, 0x8b}
 	jinjaHeader = regexp.MustCompile(`(?i)^\s*##\s*template:\s*jinja[ \t]*(\n|$)`)
+	// lateHeader is that header under other comments or a document marker, where cloud-init misses it too.
+	lateHeader = regexp.MustCompile(`(?i)^((#.*|---)?\n){1,20}##\s*template:\s*jinja`)
 	// formMark starts each of cloud-init's forms of user data.
 	formMark = regexp.MustCompile(`(?i)^\s*(#!|#cloud-(config(-archive|-jsonp)?|boothook)|#part-handler)`)
 )
@@ -91,6 +93,8 @@ func (t *translator) readText(data []byte, depth int) {
 		if text = filled.Text[len(jinjaHeader.FindString(filled.Text)):]; strings.HasPrefix(strings.TrimSpace(text), "#!") {
 			data = []byte(text)
 		}
+	} else if lateHeader.MatchString(text) {
+		t.report.Warnf(t.whole(), "is not filled in as a template; make `## template: jinja` its first line")
 	}
 	switch mark := strings.ToLower(strings.TrimSpace(formMark.FindString(text))); {
 	case mark == "#!":
@@ -167,8 +171,8 @@ func (t *translator) gunzip(data []byte) ([]byte, error) {
 }
 
 var kindByName = map[string]plan.Kind{
-	"metadata": plan.MetaData, "instancedata": plan.MetaData, "vendordata": plan.VendorData, "vendordata2": plan.VendorData,
-	"networkconfig": plan.NetworkConfig, "cmdline": plan.Cmdline,
+	"metadata": plan.MetaData, "instancedata": plan.MetaData, "networkconfig": plan.NetworkConfig,
+	"vendordata": plan.VendorData, "vendordata2": plan.VendorData, "cmdline": plan.Cmdline,
 }
 
 // KindOf recognises a file that a user names: by cloud-init's names for them, else by its keys.

@@ -39,6 +39,7 @@ func TestTemplates(t *testing.T) {
 			"key rancher a\nk3s waits\nerror a:3: …no meta-data…"},
 		{"bad syntax", []string{edgeMeta, templateStart + "runcmd: ['docker ps -f {{ .ID }}']\n" + keys},
 			edgeListing + "key rancher a\nk3s waits\nerror b:3: …raw…"},
+		{"a late header", one("#cloud-config\n## template: jinja\nhostname: h"), "hostname h\nwarning a: …first line"},
 		{"no template without the header", one("runcmd: ['a {{ b }}']"), "run once=true #!/bin/sh|a {{ b }}|"},
 	})
 }
