@@ -154,7 +154,7 @@ func (g *guard) release(ctx context.Context) {
 // awaited says what the hold waits for, or is "".
 func (g *guard) awaited(ctx context.Context) string {
 	v := g.view.Load()
-	if v == nil || v.setup == nil {
+	if v == nil || v.setup == nil || g.node.RehearsalIsOver() {
 		return "k3s"
 	}
 	record, _ := g.node.Record() // the report shows a fault of it
