@@ -28,9 +28,11 @@ const (
 
 // site is a user's folder, made by kiln init, and their registry.
 type site struct {
-	t        *testing.T
-	dir      string
-	board    string
+	t     *testing.T
+	dir   string
+	board string
+	// kiln is the program that builds and pushes.
+	kiln     string
 	registry *registrytest.Server
 	// served counts the bytes of the registry's answers.
 	served atomic.Int64
@@ -47,7 +49,7 @@ func (w countingWriter) Write(p []byte) (int, error) {
 }
 
 func newSite(t *testing.T, board string) *site {
-	s := &site{t: t, dir: t.TempDir(), board: board, registry: registrytest.Start(t)}
+	s := &site{t: t, dir: t.TempDir(), board: board, kiln: kilnProgram(), registry: registrytest.Start(t)}
 	s.registry.Break(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		server.ServeHTTP(countingWriter{w, &s.served}, r)
 	})
@@ -67,8 +69,8 @@ func (s *site) publish(version, spec string, files map[string]string, formats ..
 		check(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o644))
 	}
 	out := filepath.Join(s.dir, version)
-	kiln(s.t, "build", "-f", s.spec(), "-o", out, "--format", strings.Join(append(formats, "raw"), ","))
-	check(s.t, holds(repository+":"+version+"@sha256:")(kiln(s.t, "push", "-f", s.spec(), "-o", out, repository), nil))
+	command(s.t, s.kiln, "build", "-f", s.spec(), "-o", out, "--format", strings.Join(append(formats, "raw"), ","))
+	check(s.t, holds(repository+":"+version+"@sha256:")(command(s.t, s.kiln, "push", "-f", s.spec(), "-o", out, repository), nil))
 	return filepath.Join(out, "edge-"+s.board+".img")
 }
 

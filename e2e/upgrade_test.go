@@ -115,12 +115,20 @@ func TestBadImagesFallBack(t *testing.T) {
 	s.stage(n, "4.0.0")
 	s.wantFallback(n, "4.0.0", "hung or crashed before kiln-node")
 
-	id := n.run("sudo touch /var/note; cat /etc/machine-id")
+	secret := fmt.Sprintf("secret-%x", rand.Uint64())
+	n.write("/var/note", secret)
+	id := n.run("sync; cat /etc/machine-id")
 	check(t, holds("nothing was written")(n.try("echo n | sudo kiln-node reset 2>&1 || true")))
 	n.reboot("sudo kiln-node reset --yes")
 	n.waitSSH()
 	if now := n.run("test ! -e /var/note && sudo test ! -e /boot/config/reset && cat /etc/machine-id"); now == id {
 		t.Error("the node has kept its identity through a reset")
+	}
+	n.powerOff()
+	readable := filepath.Join(t.TempDir(), "readable.qcow2")
+	command(t, "qemu-img", "convert", "-O", "qcow2", n.Disk, readable)
+	if count, _ := tryCommand("grep", "-acF", secret, readable); count != "0\n" {
+		t.Errorf("after a reset, a search of the disk for a file's text counts %q", count)
 	}
 }
 
