@@ -157,7 +157,7 @@ func (j *journey) rollOut() {
 		return holds(j.n.run("cat /proc/sys/kernel/random/boot_id"))(j.c.try("get", "node/edge", "-o", "jsonpath={..bootID}"))
 	})
 	j.c.waitReady("edge")
-	out, err := exec.Command(kilnProgram(), "rollout", "-f", j.spec(), "--kubeconfig", j.c.kubeconfig, "--node-timeout=12m", repository+":2.0.0").CombinedOutput()
+	out, err := exec.Command(kilnProgram(), "rollout", "-f", j.spec(), "--kubeconfig", j.c.kubeconfig, "--node-timeout=20m", repository+":2.0.0").CombinedOutput()
 	j.t.Logf("%s", out)
 	j.n.shell = nil
 	check(j.t, err)

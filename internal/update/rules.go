@@ -38,7 +38,8 @@ func (n Node) Admits(next Summary, allowOlder bool) error {
 	case step > 0 && lead > 0 && !n.Server:
 		return fmt.Errorf("its kubelet would be %s and an API server %s; upgrade all servers first", next.K3s, n.API)
 	case step > 0 && lead > 1:
-		return fmt.Errorf("it would run %s and another server %s, two minor versions apart; upgrade that first", next.K3s, n.API)
+		return fmt.Errorf("it would run %s and another server %s, two minor versions apart; upgrade that first",
+			next.K3s, n.API)
 	case !allowOlder && isOlder(next.Version, n.Image.Version):
 		return fmt.Errorf("%s %w, %s; add --allow-older if that is meant", next, errOlder, n.Image)
 	}

@@ -67,7 +67,8 @@ func (r repository) putManifest(u *update.Update, options []remote.Option) error
 	id, text := u.Manifest()
 	err := remote.Put(r.name.Digest(id.Digest.String()), rawManifest{text, types.OCIManifestSchema1}, options...)
 	refusals := []int{http.StatusBadRequest, http.StatusUnsupportedMediaType}
-	if answer, ok := errors.AsType[*transport.Error](err); ok && slices.Contains(refusals, answer.StatusCode) && !u.Standard {
+	answer, ok := errors.AsType[*transport.Error](err)
+	if ok && slices.Contains(refusals, answer.StatusCode) && !u.Standard {
 		u.Standard = true
 		return r.putManifest(u, options)
 	}

@@ -147,7 +147,7 @@ func (s *Step) decide(node *corev1.Node, target Target) (Action, string) {
 // checkReach says why a request for an update would not be enough for the node.
 func (s Step) checkReach(u *update.Update, target Target) error {
 	if u.Standard && s.Status.IsFirstRelease() {
-		return errors.New("its kiln cannot read the signature as this registry stores it; upgrade it once from the .update file")
+		return errors.New("its kiln cannot read this registry's signature; upgrade it once from the .update file")
 	}
 	if !s.needsPermit() {
 		return nil
