@@ -12,7 +12,7 @@ import (
 )
 
 func TestOthersCanAddCNIPlugins(t *testing.T) {
-	root, data := t.TempDir(), dataDir("")
+	root, data := t.TempDir(), "/var/lib/rancher/k3s"
 	bin, dir := root+layout.K3sBinDir, root+"/var/lib/rancher/k3s/data/cni"
 	err := errors.Join(os.MkdirAll(bin, 0o755), os.MkdirAll(dir, 0o755), os.Symlink("/gone", dir+"/bridge"))
 	for _, file := range []string{bin + "/host-local", bin + "/bridge", bin + "/portmap", dir + "/portmap", dir + "/multus"} {

@@ -18,13 +18,13 @@ import (
 // LastError implements supervisor.Service.
 func (*K3s) LastError(ctx context.Context, setup *supervisor.Setup) string {
 	// The usage text that follows a bad flag runs to hundreds of lines.
-	return withRemedy(lastError(readJournal(ctx, 1000), setup.Config), nodeName(setup))
+	return withRemedy(lastError(readJournal(ctx, 1000), setup.Config), NodeName(setup))
 }
 
 // JoinError implements supervisor.Service.
 func (*K3s) JoinError(ctx context.Context, setup *supervisor.Setup) string {
 	// k3s repeats its complaint every few seconds, for as long as that holds.
-	return withRemedy(joinError(readJournal(ctx, 10), setup.Config), nodeName(setup))
+	return withRemedy(joinError(readJournal(ctx, 10), setup.Config), NodeName(setup))
 }
 
 func readJournal(ctx context.Context, lines int) string {

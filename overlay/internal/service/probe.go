@@ -19,15 +19,11 @@ import (
 	"kiln/overlay/internal/supervisor"
 )
 
-func servesAPI(config *k3s.Config) bool {
-	return config.Role == k3s.Server && !config.Bool("disable-apiserver")
-}
-
 func kubeconfig(config *k3s.Config) string {
-	if servesAPI(config) {
-		return dataDir(config.Value("data-dir")) + "/server/cred/admin.kubeconfig"
+	if config.ServesAPI() {
+		return config.DataDir() + "/server/cred/admin.kubeconfig"
 	}
-	return dataDir(config.Value("data-dir")) + "/agent/kubelet.kubeconfig"
+	return config.DataDir() + "/agent/kubelet.kubeconfig"
 }
 
 // Probe reports whether the API answers and, by a nil error, whether a server is Ready in this boot.
@@ -45,7 +41,7 @@ func Probe(ctx context.Context, setup *supervisor.Setup, bootID string) (reached
 	if setup.Config.Role != k3s.Server || setup.Config.Bool("disable-agent") {
 		return true, nil
 	}
-	node, err := client.Node(ctx, nodeName(setup))
+	node, err := client.Node(ctx, NodeName(setup))
 	if err != nil {
 		return true, err
 	}
@@ -65,7 +61,7 @@ func Datastore(ctx context.Context, setup *supervisor.Setup) (dir string, alone 
 	if config.Role != k3s.Server || config.Value("datastore-endpoint") != "" || config.Bool("disable-etcd") {
 		return "", false
 	}
-	dir = filepath.Join(dataDir(config.Value("data-dir")), "server/db")
+	dir = filepath.Join(config.DataDir(), "server/db")
 	if _, err := os.Stat(dir + "/etcd/member"); errors.Is(err, os.ErrNotExist) {
 		return dir, true
 	}
@@ -83,9 +79,6 @@ func Get(ctx context.Context, setup *supervisor.Setup, path string, out any) err
 	defer client.Close()
 	return client.Get(ctx, path, out)
 }
-
-// NodeName returns the name of the node's Node object.
-func NodeName(setup *supervisor.Setup) string { return nodeName(setup) }
 
 // APIVersion returns the version of the API server that the node talks to, or "" if it does not answer.
 func APIVersion(ctx context.Context, setup *supervisor.Setup) string {
@@ -122,7 +115,7 @@ func EtcdVersions(ctx context.Context) (own, agreed string) {
 
 // Tokens returns the secrets that k3s has made for itself.
 func Tokens(config *k3s.Config) (tokens []string) {
-	dir := dataDir(config.Value("data-dir"))
+	dir := config.DataDir()
 	for _, file := range []string{dir + "/server/token", dir + "/server/agent-token", "/etc/rancher/node/password", config.Value("token-file"), config.Value("agent-token-file")} {
 		text, _ := os.ReadFile(file) // most nodes have only some
 		token := strings.TrimSpace(string(text))

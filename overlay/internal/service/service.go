@@ -9,7 +9,6 @@ import (
 	"log"
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -81,8 +80,8 @@ func (k *K3s) Start(ctx context.Context, setup *supervisor.Setup) error {
 		return err
 	}
 	faults, err := seed.Prepare(k.seedConfig(setup))
-	setting := setup.Config.Value("data-dir")
-	err = errors.Join(err, dropUnpacked("", setting, k.Image), linkPlugins("", dataDir(setting)))
+	data := setup.Config.DataDir()
+	err = errors.Join(err, dropUnpacked("", data, k.Image), linkPlugins("", data))
 	if err := errors.Join(err, noteMarks("", setup.Config)); err != nil {
 		faults.Add(diag.Pos{}, err)
 	}
@@ -135,7 +134,7 @@ func (k *K3s) stop(ctx context.Context) error {
 // writeSnapshot writes what k3s.service starts k3s on.
 func writeSnapshot(root string, setup *supervisor.Setup, flags ...string) error {
 	config := setup.Config
-	env := map[string]string{"PATH": searchPath(dataDir(config.Value("data-dir")))}
+	env := map[string]string{"PATH": searchPath(config.DataDir())}
 	for _, pair := range config.Env {
 		env[pair.Key] = pair.Value
 	}
@@ -162,8 +161,8 @@ func (k *K3s) seedConfig(setup *supervisor.Setup) seed.Config {
 	return seed.Config{
 		Manifest:     k.Image,
 		Server:       setup.Config.Role == k3s.Server,
-		NodeName:     nodeName(setup),
-		DataDir:      dataDir(setup.Config.Value("data-dir")),
+		NodeName:     NodeName(setup),
+		DataDir:      setup.Config.DataDir(),
 		Settings:     setup.Config.Effective(),
 		Hold:         k.Hold,
 		Written:      setup.Config.Manifests,
@@ -178,15 +177,8 @@ func mountTmpfs(dir string) error {
 	return os.NewSyscallError("mount "+dir, syscall.Mount("tmpfs", dir, "tmpfs", 0, "mode=0700,size=1m"))
 }
 
-func dataDir(setting string) string {
-	if !filepath.IsAbs(setting) {
-		return "/var/lib/rancher/k3s"
-	}
-	return setting
-}
-
-// nodeName returns the name of the Node object.
-func nodeName(setup *supervisor.Setup) string {
+// NodeName returns the name of the Node object.
+func NodeName(setup *supervisor.Setup) string {
 	if id, err := os.ReadFile("/etc/rancher/node/id"); err == nil && setup.Config.Bool("with-node-id") {
 		return setup.NodeName + "-" + strings.TrimSpace(string(id))
 	}
@@ -243,12 +235,12 @@ func shareKubeconfig() {
 }
 
 // dropUnpacked removes what the release launcher of another k3s version unpacked, as k3s never does.
-func dropUnpacked(root, setting string, image *manifest.Manifest) error {
+func dropUnpacked(root, dataDir string, image *manifest.Manifest) error {
 	stamp, version := root+layout.StateDir+"/k3s-version", image.K3s.Source+" "+image.K3s.Version+"\n"
 	if old, _ := os.ReadFile(stamp); string(old) == version {
 		return nil
 	}
-	dir := root + dataDir(setting) + "/data/"
+	dir := root + dataDir + "/data/"
 	var errs []error
 	entries, _ := os.ReadDir(dir) // absent unless a launcher has run
 	for _, entry := range entries {

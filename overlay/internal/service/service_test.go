@@ -61,7 +61,7 @@ func TestDropUnpacked(t *testing.T) {
 	for _, c := range []struct{ version, want string }{{"v1", hosttest.Absent}, {"v1", "x"}, {"v2", hosttest.Absent}} {
 		s.Write(old, "x")
 		s.Write(data+"cni/multus", "x")
-		if err := dropUnpacked(s.Root, "", &manifest.Manifest{K3s: manifest.K3s{Version: c.version}}); err != nil {
+		if err := dropUnpacked(s.Root, "/var/lib/rancher/k3s", &manifest.Manifest{K3s: manifest.K3s{Version: c.version}}); err != nil {
 			t.Fatal(err)
 		}
 		s.Expect(old, c.want)

@@ -58,7 +58,7 @@ func (k *K3s) tend(ctx context.Context, setup *supervisor.Setup) (stop func()) {
 			})
 		})
 	}
-	if servesAPI(setup.Config) {
+	if setup.Config.ServesAPI() {
 		group.Go(func() {
 			persist(ctx, "look after hand-placed manifests", func() error {
 				return seed.Spare(ctx, config, func(moved diag.List) {
