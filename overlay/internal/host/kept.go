@@ -106,7 +106,7 @@ func (h *Host) Restore(ctx context.Context) error {
 	}
 	_ = store.Save(h.path(layout.KeptFile), k) // a full state must not stop the rest
 	redo := func(over layer) {
-		if err := h.redoAll(k, over); err != nil {
+		if err := h.redoAll(k, over, &r.Faults); err != nil {
 			r.Faults.Errorf(diag.Pos{}, "cannot restore what a command changed: %v", err)
 		}
 	}
@@ -130,8 +130,9 @@ func (h *Host) Restore(ctx context.Context) error {
 	}))
 }
 
-// redoAll makes the changes of one layer. Where an upgrade has changed the same lines, the command wins.
-func (h *Host) redoAll(k *kept, over layer) error {
+// redoAll makes the changes of one layer. Where an upgrade has changed the same lines, the command wins,
+// with a warning.
+func (h *Host) redoAll(k *kept, over layer, warnings *diag.List) error {
 	var faults []error
 	var afterItsFiles []func()
 	for _, path := range slices.Sorted(maps.Keys(k.Changes)) {
@@ -142,8 +143,13 @@ func (h *Host) redoAll(k *kept, over layer) error {
 		now := h.look(path)
 		wanted := now
 		for _, c := range k.Changes[path] {
-			if c.Over == over {
-				wanted, _ = c.redo(path, wanted)
+			if c.Over != over {
+				continue
+			}
+			var fits bool
+			if wanted, fits = c.redo(path, wanted); !fits && over == overImage && now.IsFile() && wanted.IsFile() {
+				warnings.Warnf(diag.Pos{File: path}, "is as a command left it, as this image has changed the same lines; "+
+					"to take the image's file, run kiln-node kept forget with this path, and reboot")
 			}
 		}
 		put := func() {

@@ -52,13 +52,13 @@ func TestWhatACommandChangesLasts(t *testing.T) {
 	s := hosttest.New(t)
 	image := map[string]string{
 		"/etc/hosts": "localhost\n", "/etc/fstab": "", "/etc/gone/a": "1", "/etc/moved/a": "1", "/etc/mode": "1",
-		"/etc/conf": "a=1\nb=1\nc=1\n", "/etc/clash": "1\n",
+		"/etc/conf": "a=1\nb=1\nc=1\n",
 	}
 	p := once(files(unit, "unit"), fmt.Sprintf(`cd etc
 mkdir systemd/system/multi-user.target.wants; ln -s %s .%s
 echo registry >> hosts; echo disk >> fstab; rm -r gone; chmod 600 mode; chown %d mode
 mv moved ../var/moved; ln -s ../var/moved moved; ln -sf /usr/share/zoneinfo/Asia/Tokyo localtime
-sed -i s/a=1/a=2/ conf; echo mine > clash`, unit, strings.TrimPrefix(wanted, "/etc"), otherID()))
+sed -i s/a=1/a=2/ conf`, unit, strings.TrimPrefix(wanted, "/etc"), otherID()))
 	powerOn(t, s, image)
 	serve(t, s, "one", p)
 	s.Write("/etc/by-hand", "1")
@@ -67,10 +67,10 @@ sed -i s/a=1/a=2/ conf; echo mine > clash`, unit, strings.TrimPrefix(wanted, "/e
 		links[path] = describe(s, path)
 	}
 
-	image["/etc/conf"], image["/etc/clash"], image["/etc/mode"], image["/etc/new"] = "a=1\nb=1\nc=2\n", "2\n", "2", "2"
+	image["/etc/conf"], image["/etc/mode"], image["/etc/new"] = "a=1\nb=1\nc=2\n", "2", "2"
 	powerOn(t, s, image)
 	for path, want := range map[string]string{
-		unit: "unit", "/etc/fstab": "disk\n", "/etc/conf": "a=2\nb=1\nc=2\n", "/etc/clash": "mine\n", "/etc/mode": "2",
+		unit: "unit", "/etc/fstab": "disk\n", "/etc/conf": "a=2\nb=1\nc=2\n", "/etc/mode": "2",
 		"/etc/new": "2", "/etc/by-hand": hosttest.Absent, "/etc/moved/a": "1",
 	} {
 		s.Expect(path, want)
@@ -89,7 +89,7 @@ sed -i s/a=1/a=2/ conf; echo mine > clash`, unit, strings.TrimPrefix(wanted, "/e
 	if h.Forget([]string{"/etc/fstab", "/etc/typo"}) == nil {
 		t.Error("a path with no change was forgotten")
 	}
-	must(t, h.Forget(strings.Fields("/etc/gone /etc/moved /etc/systemd /etc/conf /etc/clash /etc/mode /etc/localtime")))
+	must(t, h.Forget(strings.Fields("/etc/gone /etc/moved /etc/systemd /etc/conf /etc/mode /etc/localtime")))
 	if list, err := h.Kept(); fmt.Sprint(list) != "[{/etc/fstab changed} {/etc/hosts changed}]" {
 		t.Errorf("what is kept is %v, %v", list, err)
 	}
@@ -97,6 +97,17 @@ sed -i s/a=1/a=2/ conf; echo mine > clash`, unit, strings.TrimPrefix(wanted, "/e
 	s.Expect("/etc/gone/a", "1")
 	must(t, h.Forget([]string{"/"}))
 	s.Expect(layout.KeptFile, hosttest.Absent)
+}
+
+func TestACommandsLinesWinOverAnUpgradesWithAWarning(t *testing.T) {
+	s := hosttest.New(t)
+	powerOn(t, s, map[string]string{"/etc/clash": "1\n"})
+	serve(t, s, "n", once(plan.Plan{}, "echo mine > etc/clash"))
+	powerOn(t, s, map[string]string{"/etc/clash": "2\n"})
+	s.Expect("/etc/clash", "mine\n")
+	if got := newHost(s).Apply(t.Context(), &plan.Plan{}).String(); !strings.Contains(got, "/etc/clash: is as a command left it") {
+		t.Errorf("the faults are %q", got)
+	}
 }
 
 func TestTheConfigsFilesKeepACommandsEditAndStillFollowTheConfig(t *testing.T) {
