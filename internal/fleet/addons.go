@@ -8,10 +8,10 @@ import (
 // AddonLedger is the ConfigMap in kube-system where each server says what manifests it holds.
 const AddonLedger = "kiln-addons"
 
-// ServerPrefix, before a server's name, is the key of its Holdings in the ledger.
+// ServerPrefix and a server's name are the key of its Holdings in the ledger.
 const ServerPrefix = "server."
 
-// ByHand, in Holdings.Files, stands for a user's own manifest that is named like an omitted component.
+// ByHand stands in Holdings.Files for a user's own manifest that is named like an omitted component.
 const ByHand = "by hand"
 
 // Holdings is one server's entry in the ledger.

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// PruneLabel, set to "false", stops k3s from deleting an object that has left its manifest.
+// PruneLabel with the value "false" stops k3s from deleting an object that has left its manifest.
 const PruneLabel = "objectset.rio.cattle.io/prune"
 
 var dataKinds = []string{"Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition"}

@@ -27,7 +27,6 @@ func (o object) shared() kubeobject.Object {
 
 func (o object) kind() string               { return o.shared().Kind() }
 func (o object) name() string               { return o.shared().Name() }
-func (o object) group() string              { return o.shared().Group() }
 func (o object) get(keys ...string) any     { return o.shared().Get(keys...) }
 func (o object) text(keys ...string) string { return o.shared().Text(keys...) }
 func (o object) at(path ...any) diag.Pos    { return o.shared().At(path...) }

@@ -124,7 +124,7 @@ func (t *translator) finishRegistries(name string) {
 		}
 		found := k3s.CheckRegistries(f)
 		t.report.Add(found...)
-		t.plan.K3s.Config.Diagnostics = append(t.plan.K3s.Config.Diagnostics, found...)
+		t.plan.K3s.Diagnostics = append(t.plan.K3s.Diagnostics, found...)
 		t.plan.K3s.Broken = t.plan.K3s.Broken || found.Err() != nil
 		return
 	}

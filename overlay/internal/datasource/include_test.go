@@ -54,7 +54,7 @@ func TestKeptIncludes(t *testing.T) {
 	p.InstanceID = "2"
 	load(2)
 
-	p.Includes = append(named[:2:2], plan.Include{URL: s.URL + "/big"})
+	p.Includes = []plan.Include{named[0], named[1], {URL: s.URL + "/big"}}
 	m.expect("larger than the limit", s.URL+"/a: a", s.URL+"/once: o")
 	p.Includes = named
 

@@ -115,7 +115,7 @@ func writeTable(path string, shares []int) error {
 	}
 	const mib = layout.MiB
 	table := &gpt.Table{ID: gpt.RandomGUID(), DiskSize: size}
-	start, end := int64(mib), (size-gpt.TailSize)/mib*mib
+	start, end := mib, (size-gpt.TailSize)/mib*mib
 	for i, share := range shares {
 		length := size / mib * int64(share) / 100 * mib
 		if i == len(shares)-1 {

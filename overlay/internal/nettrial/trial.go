@@ -103,7 +103,7 @@ func (t *Trial) Choose(ctx context.Context, p *plan.Plan) *plan.Plan {
 	switch sum := t.wanted.sum(); {
 	case t.Good == nil || t.keep && sum != t.Good.sum():
 		t.accept(nil)
-	case before != nil && sum == before.sum() && !(t.retry && t.Failure != nil):
+	case before != nil && sum == before.sum() && (!t.retry || t.Failure == nil):
 	case sum == t.Good.sum():
 		t.accept(t.Reach)
 	case before == nil && t.Failure != nil && t.Failure.Sum == sum:

@@ -72,7 +72,7 @@ func (n *Node) Stage(ctx context.Context, u *update.Update, o Options) error {
 		return err
 	}
 	defer staged.Close()
-	if err := n.fetch(ctx, u, slot, staged, o); err != nil {
+	if err := n.fetch(ctx, u, slot, staged); err != nil {
 		return err
 	}
 	if err := errors.Join(flush(slot), flush(staged)); err != nil {
@@ -89,7 +89,7 @@ func (n *Node) Stage(ctx context.Context, u *update.Update, o Options) error {
 	return n.UseBoot(func(p bootpart.Partition) error { return p.Add(layout.EntryName(u.RootHash), files) })
 }
 
-func (n *Node) fetch(ctx context.Context, u *update.Update, slot, staged *os.File, o Options) error {
+func (n *Node) fetch(ctx context.Context, u *update.Update, slot, staged *os.File) error {
 	running, err := os.Open(n.RunningSlot)
 	if err != nil {
 		return err
