@@ -124,3 +124,27 @@ func moduleNames(in *tree.Tree) (found []string) {
 	}
 	return found
 }
+
+func TestNoBoardConflictsWithAnotherTimeDaemon(t *testing.T) {
+	a, err := archive()
+	must(t, err)
+	for _, name := range boards.Names() {
+		board, err := boards.Load(name)
+		must(t, err)
+		for want, packages := range map[string][]string{"systemd-timesyncd": nil, "chrony": {"chrony", "open-iscsi", "nfs-common"}} {
+			pins, err := a.Resolve(t.Context(), Request(&spec.Spec{Packages: packages}, board))
+			must(t, err)
+			var daemons []string
+			for _, pin := range pins {
+				if strings.Contains(pin.Provides, "time-daemon") {
+					daemons = append(daemons, pin.Name)
+				}
+			}
+			if len(daemons) != 1 || daemons[0] != want {
+				t.Errorf("%s with %q has the time daemons %q, want %s", name, packages, daemons, want)
+			}
+		}
+	}
+	root := fromDebian(t, "vm-amd64", spec.Spec{Packages: []string{"chrony"}}).Root
+	wantPresence(t, root, map[string]bool{adminUnits + "/multi-user.target.wants/chrony.service": true})
+}
