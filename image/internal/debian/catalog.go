@@ -65,7 +65,7 @@ func (c *candidate) satisfies(want dependency.Possibility) bool {
 func (c *candidate) conflictsWith(other *candidate) bool {
 	declares := func(a, b *candidate) bool {
 		return slices.ContainsFunc(a.conflicts, func(with dependency.Possibility) bool {
-			return (with.Arch == nil || with.Arch.CPU == "any" || with.Arch.CPU == b.Arch) && b.satisfies(with)
+			return (with.Arch == nil || with.Arch.CPU == "any" || with.Arch.String() == b.Arch) && b.satisfies(with)
 		})
 	}
 	return c.Name != other.Name && (declares(c, other) || declares(other, c))

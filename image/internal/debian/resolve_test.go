@@ -37,6 +37,9 @@ func TestResolve(t *testing.T) {
 		pkg{Name: "chrony", Provides: "time-daemon", Conflicts: "time-daemon"},
 		pkg{Name: "needs-chrony", Depends: "chrony"},
 		pkg{Name: "no-gawk", Conflicts: "gawk, libc (<< 2), mawk:i386"},
+		pkg{Name: "native", Arch: "amd64"},
+		pkg{Name: "no-x32", Conflicts: "native:x32"},
+		pkg{Name: "no-amd64", Conflicts: "native:amd64"},
 		pkg{Name: "no-mawk", Conflicts: "mawk"},
 	).archive()
 	for i, test := range []struct{ packages, alone, skip, needs, want, wantErr string }{
@@ -60,6 +63,8 @@ func TestResolve(t *testing.T) {
 		{packages: "either no-gawk libc", want: "either=1 libc=2.41-12+deb13u1 mawk=1 no-gawk=1"},
 		{packages: "script no-mawk", want: "gawk=1 no-mawk=1 script=1"},
 		{packages: "no-mawk", alone: "mawk", want: "mawk=1 no-mawk=1"},
+		{packages: "native no-x32", want: "native=1 no-x32=1"},
+		{packages: "native no-amd64", wantErr: "native and no-amd64 conflict"},
 		{packages: "chrony timesyncd", wantErr: "the packages chrony and timesyncd conflict"},
 		{packages: "needs-gawk no-gawk", wantErr: "the packages no-gawk and gawk conflict"},
 		{packages: "linux/backports libc", wantErr: `needs libc (>= 2.42~), which the one named does not meet; try "libc/backports"`},
