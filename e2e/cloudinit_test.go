@@ -5,7 +5,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -58,11 +57,12 @@ mounts:
 func TestCloudInit(t *testing.T) {
 	web := httptest.NewServer(http.FileServer(http.Dir(folder(t, map[string]string{"disks.yaml": disksConfig}))))
 	defer web.Close()
-	// The agent need only come knocking.
+	// The agent need only send its first request. A bare connection may be kiln-node's probe of the network.
 	var knocked atomic.Bool
-	server := httptest.NewUnstartedServer(http.NotFoundHandler())
-	server.Config.ConnState = func(net.Conn, http.ConnState) { knocked.Store(true) }
-	server.StartTLS()
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		knocked.Store(true)
+		http.NotFound(w, r)
+	}))
 	defer server.Close()
 
 	drive := func(label string, files map[string]string) string {
@@ -100,7 +100,7 @@ func TestCloudInit(t *testing.T) {
 		n.waitSSH()
 		n.await("the agent calls its server", bootTimeout, func() error {
 			if !knocked.Load() {
-				return errors.New("no connection")
+				return errors.New("no request")
 			}
 			return nil
 		})
