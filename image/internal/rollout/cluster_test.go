@@ -73,6 +73,15 @@ func TestPlanChecksTheWholeCluster(t *testing.T) {
 	}
 }
 
+func TestAPhaseFromBeforeTheRebootIsNotShownAgain(t *testing.T) {
+	var p phases
+	before, after := newNode("agent", nil), newNode("agent", func(s *fleet.Status, _ *corev1.Node) { s.Trial = true })
+	got := p.of(&before) + "; " + p.away() + "; " + p.of(&before) + "; " + p.of(&after)
+	if want := "fetching; rebooting, and the API is away; the API is back, and the node has yet to report; on trial"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestPhaseOf(t *testing.T) {
 	for want, c := range map[string]nodeChange{
 		"fetching":        nil,

@@ -172,15 +172,16 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 		}
 	}
 	var outcome *fleet.Outcome
+	var phase phases
 	err := r.persist(ctx, func(ctx context.Context) error {
 		if err := get(ctx); err != nil {
 			if step.isServer() && !apierrors.IsNotFound(err) {
-				show(fleet.Rebooting + ", and the API is away")
+				show(phase.away())
 			}
 			return err
 		}
 		if outcome = answer(statusOf(node), request); outcome == nil {
-			show(phaseOf(node))
+			show(phase.of(node))
 		}
 		if outcome == nil || outcome.Result == fleet.Good && !isReady(node) {
 			return errors.New("it is not back on either image; see kiln-node status there, and run this again to go on waiting")
@@ -194,6 +195,22 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 		err = fmt.Errorf("its upgrade %s: %s", outcome.Result, outcome.Reason)
 	}
 	return errors.Join(err, change(release))
+}
+
+// phases follows a node through an upgrade. When its own API comes back, the Node object still has the
+// status from before the reboot, which must not be shown again.
+type phases struct{ status, stale string }
+
+func (p *phases) away() string {
+	p.stale = p.status
+	return fleet.Rebooting + ", and the API is away"
+}
+
+func (p *phases) of(node *corev1.Node) string {
+	if p.status = node.Annotations[fleet.StatusAnnotation]; p.status == p.stale {
+		return "the API is back, and the node has yet to report"
+	}
+	return phaseOf(node)
 }
 
 // phaseOf says how far a node has come with a request that it has not answered.
