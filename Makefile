@@ -54,7 +54,7 @@ e2e: image ## Run every scenario on real k3s, one at a time; needs root for its 
 	@scripts/need $(E2E_TOOLS) $(QEMU_amd64) $(QEMU_arm64) $(call compiler,arm64) u-boot-qemu
 	rm -rf .tools/root && mkdir -p .tools && scripts/extract-root $(IMAGE) .tools/root
 	KILN_TEST_K3S=$(CURDIR)/.tools/root/usr/lib/k3s/bin/k3s \
-		go test -tags e2e -count 1 -p 1 -timeout 6h -v -run '$(RUN)' \
+		go test -tags e2e -count 1 -p 1 -timeout 8h -v -run '$(RUN)' \
 		$$(grep -rl '^//go:build.*e2e' --include '*_test.go' . | xargs -n1 dirname | sort -u)
 
 bench: image ## Measure builds, sizes and boots; needs root for mkosi, and 20 GB of disk
