@@ -21,8 +21,10 @@ func goList(t *testing.T, args ...string) string {
 
 func TestImportsRunOneWay(t *testing.T) {
 	allowed := map[string][]string{
-		"cmd":     {"image", "overlay", "k3s", "boards", "internal"},
-		"image":   {"overlay", "k3s", "boards", "internal"},
+		"cmd":     {"cluster", "image", "overlay", "k3s", "boards", "internal"},
+		"cluster": {"image", "overlay", "k3s", "boards", "internal"},
+		"image":   {"cluster", "overlay", "k3s", "boards", "internal"},
+		"e2e":     {"cluster", "image", "overlay", "k3s", "boards", "internal"},
 		"overlay": {"k3s", "internal"},
 		"k3s":     {"internal"},
 		"boards":  {"internal"},

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
 )
 
 const storageSpec = `name: storage

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
 )
 
 // TestNodesWithNoConfig boots one image twice, given nothing but an SSH key. The second disk has a

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
 )
 
 var partitionBounds = regexp.MustCompile(`First sector: (\d+)[^\n]*\n[^\n]*\nPartition size: (\d+)`)

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
 )
 
 // workerData makes a worker in the ways of other distributions' guides. One of its files has a bad mode.

@@ -14,9 +14,9 @@ import (
 	"strings"
 	"testing"
 
+	"kiln/cluster/vm"
+	"kiln/e2e/registrytest"
 	"kiln/internal/layout"
-	"kiln/internal/registrytest"
-	"kiln/internal/vm"
 )
 
 // componentMarks matches text that only the components' manifests and programs hold.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
 )
 
 // initDone is the init's last line. Tests of the init alone stop there.

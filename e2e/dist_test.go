@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"kiln/internal/registrytest"
+	"kiln/e2e/registrytest"
 )
 
 const (

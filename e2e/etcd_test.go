@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/k3stest"
+	"kiln/e2e/k3stest"
 	"kiln/k3s"
 )
 

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
+	"kiln/cluster/vm"
 	"kiln/internal/layout"
-	"kiln/internal/vm"
 	"kiln/k3s/recipe"
 )
 

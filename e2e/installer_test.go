@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
 )
 
 func installer(t *testing.T, board string) string {

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
 )
 
 // lateServer serves files to a guest at 10.0.2.100, but only once it has been opened.

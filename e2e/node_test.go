@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"kiln/cluster/vm"
 	"kiln/internal/layout"
-	"kiln/internal/vm"
 )
 
 const (

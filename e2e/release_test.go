@@ -20,8 +20,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"kiln/e2e/registrytest"
 	"kiln/internal/layout"
-	"kiln/internal/registrytest"
 	"kiln/k3s/recipe"
 )
 

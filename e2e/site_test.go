@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/registrytest"
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
+	"kiln/e2e/registrytest"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/vm"
+	"kiln/cluster/vm"
 )
 
 const addonPod = `apiVersion: v1

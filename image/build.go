@@ -14,14 +14,14 @@ import (
 	"strings"
 
 	"kiln/boards"
-	"kiln/image/internal/cache"
-	"kiln/image/internal/debian"
-	"kiln/image/internal/fetch"
-	"kiln/image/internal/lock"
-	"kiln/image/internal/oci"
-	"kiln/image/internal/progress"
-	"kiln/image/internal/spec"
+	"kiln/image/input/cache"
+	"kiln/image/input/debian"
+	"kiln/image/input/fetch"
+	"kiln/image/input/oci"
+	"kiln/image/spec"
+	"kiln/image/spec/lock"
 	"kiln/internal/diag"
+	"kiln/internal/progress"
 )
 
 // BuildOptions say what to build.

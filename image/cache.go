@@ -3,7 +3,7 @@ package image
 import (
 	"time"
 
-	"kiln/image/internal/cache"
+	"kiln/image/input/cache"
 )
 
 // CacheUse sums up entries of the cache.

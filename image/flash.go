@@ -7,10 +7,10 @@ import (
 	"io"
 	"os"
 
-	"kiln/image/internal/disk"
-	"kiln/image/internal/flash"
-	"kiln/image/internal/progress"
+	"kiln/cluster/flash"
+	"kiln/image/disk"
 	"kiln/internal/layout"
+	"kiln/internal/progress"
 )
 
 // FlashOptions say what to write where.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"kiln/image/internal/lab"
+	"kiln/cluster/lab"
 )
 
 // writeFiles writes files below the working folder.

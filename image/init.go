@@ -14,8 +14,8 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
-	"kiln/image/internal/gitignore"
-	"kiln/image/internal/spec"
+	"kiln/image/spec"
+	"kiln/internal/gitignore"
 	"kiln/internal/yamldoc"
 	"kiln/overlay"
 )

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"kiln/image/internal/progress"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
+	"kiln/internal/progress"
 )
 
 // Info is what an image holds.

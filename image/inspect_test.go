@@ -15,9 +15,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"kiln/image/internal/erofs"
-	"kiln/image/internal/format"
-	"kiln/image/internal/tree"
+	"kiln/image/disk/erofs"
+	"kiln/image/disk/format"
+	"kiln/image/root/tree"
 	"kiln/internal/layout"
 	"kiln/internal/update"
 	"kiln/internal/verity"

@@ -10,7 +10,7 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
-	"kiln/image/internal/spec"
+	"kiln/image/spec"
 	"kiln/internal/update"
 )
 

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"io"
 
-	"kiln/image/internal/disk"
-	"kiln/image/internal/format"
-	"kiln/image/internal/progress"
+	"kiln/image/disk"
+	"kiln/image/disk/format"
 	"kiln/internal/layout"
+	"kiln/internal/progress"
 )
 
 // opened is a built image, and the raw file that it is read from.

@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 
 	"kiln"
-	"kiln/image/internal/cache"
-	"kiln/image/internal/gobuild"
-	"kiln/image/internal/lock"
-	"kiln/image/internal/progress"
+	"kiln/image/input/cache"
+	"kiln/image/input/gobuild"
+	"kiln/image/spec/lock"
+	"kiln/internal/progress"
 )
 
 // shippedDir returns where an installation under prefix keeps the node programs. The folder is named

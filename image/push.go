@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"kiln/image/internal/disk"
-	"kiln/image/internal/format"
-	"kiln/image/internal/oci"
-	"kiln/image/internal/progress"
-	"kiln/image/internal/spec"
+	"kiln/image/disk"
+	"kiln/image/disk/format"
+	"kiln/image/input/oci"
+	"kiln/image/spec"
+	"kiln/internal/progress"
 	"kiln/internal/update"
 )
 

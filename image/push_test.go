@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"kiln/image/internal/format"
-	"kiln/internal/registrytest"
+	"kiln/e2e/registrytest"
+	"kiln/image/disk/format"
 	"kiln/internal/update"
 )
 

@@ -15,9 +15,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"kiln/image/internal/oci"
-	"kiln/image/internal/progress"
-	"kiln/image/internal/rollout"
+	"kiln/cluster/rollout"
+	"kiln/image/input/oci"
+	"kiln/internal/progress"
 	"kiln/internal/update"
 )
 

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"kiln/image/internal/disk"
-	"kiln/image/internal/lab"
-	"kiln/image/internal/progress"
-	"kiln/internal/vm"
+	"kiln/cluster/lab"
+	"kiln/cluster/vm"
+	"kiln/image/disk"
+	"kiln/internal/progress"
 	"kiln/k3s"
 )
 

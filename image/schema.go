@@ -10,7 +10,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"kiln/boards"
-	"kiln/image/internal/spec"
+	"kiln/image/spec"
 	"kiln/internal/diag"
 	"kiln/internal/manifest"
 	"kiln/internal/schema"

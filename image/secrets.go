@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"kiln/image/internal/keyscan"
-	"kiln/image/internal/spec"
-	"kiln/image/internal/tree"
+	"kiln/image/root/keyscan"
+	"kiln/image/root/tree"
+	"kiln/image/spec"
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/internal/update"

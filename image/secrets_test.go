@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"kiln/image/internal/rootfs"
-	"kiln/image/internal/tree"
+	"kiln/image/root/rootfs"
+	"kiln/image/root/tree"
 )
 
 func TestBuildRefusesBeforeItFetches(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"io"
 
-	"kiln/image/internal/nocloud"
-	"kiln/image/internal/progress"
+	"kiln/image/disk/nocloud"
 	"kiln/internal/diag"
+	"kiln/internal/progress"
 	"kiln/internal/yamldoc"
 	"kiln/overlay"
 )

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"kiln/image/internal/disk"
-	"kiln/image/internal/format"
-	"kiln/image/internal/progress"
+	"kiln/image/disk"
+	"kiln/image/disk/format"
+	"kiln/internal/progress"
 	"kiln/internal/update"
 	"kiln/internal/verity"
 )

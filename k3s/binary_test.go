@@ -11,8 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"kiln/internal/k3stest"
-	"kiln/k3s/internal/flags"
+	"kiln/e2e/k3stest"
+	"kiln/k3s/flags"
 )
 
 // help asks the real k3s to parse flags and print its help, which starts nothing.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"kiln/internal/diag"
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // check reports the values and combinations that k3s refuses or that do not do what they seem to.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"kiln/internal/diag"
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // Changed names what k3s would do differently: "role", settings, and variables as $NAME. Comments,

@@ -5,7 +5,7 @@ import (
 	"strconv"
 
 	"kiln/internal/diag"
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // Config is how a node runs k3s. It survives a trip through JSON, secrets included.

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"kiln/k3s/internal/flags"
-	"kiln/k3s/internal/loader"
+	"kiln/k3s/flags"
+	"kiln/k3s/loader"
 )
 
 // writeDropins makes one file of each source's wishes, and records what k3s will read in it.

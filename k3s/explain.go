@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"kiln/internal/diag"
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // ExplainOptions choose what Explain prints.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/k3stest"
-	"kiln/k3s/internal/flags"
+	"kiln/e2e/k3stest"
+	"kiln/k3s/flags"
 )
 
 // lastWords starts k3s, and returns its log once it has exited.

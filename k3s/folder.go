@@ -13,8 +13,8 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
-	"kiln/k3s/internal/flags"
-	"kiln/k3s/internal/loader"
+	"kiln/k3s/flags"
+	"kiln/k3s/loader"
 )
 
 // locate returns the place to name for a line of the file, or for all of it if line is 0.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"kiln/internal/diag"
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // imagePos is the place of what the image decides.

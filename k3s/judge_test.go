@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // judge runs k3s's own code, which lives in a nested module.
@@ -25,7 +25,7 @@ func judge(t *testing.T, input, output any, args ...string) {
 		t.Fatal(err)
 	}
 	cmd := exec.CommandContext(t.Context(), "go", append([]string{"run", "."}, args...)...)
-	cmd.Dir, cmd.Stdin, cmd.Stderr = "internal/judge", bytes.NewReader(data), os.Stderr
+	cmd.Dir, cmd.Stdin, cmd.Stderr = "judge", bytes.NewReader(data), os.Stderr
 	cmd.Env = append(os.Environ(), "GOWORK=off", "CGO_ENABLED=0")
 	// The judge makes some 30,000 small files, which takes a disk minutes and memory seconds.
 	if info, err := os.Stat("/dev/shm"); err == nil && info.IsDir() {

@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"kiln/internal/manifest"
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 var minorVersion = regexp.MustCompile(`^[vV]?1\.(\d{1,3})\b`)

@@ -11,9 +11,9 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
-	"kiln/k3s/internal/cmdline"
-	"kiln/k3s/internal/flags"
-	"kiln/k3s/internal/loader"
+	"kiln/k3s/cmdline"
+	"kiln/k3s/flags"
+	"kiln/k3s/loader"
 )
 
 // rank orders the ways in which one source can give a setting. The highest wins.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"kiln/internal/diag"
-	"kiln/k3s/internal/flags"
-	"kiln/k3s/internal/loader"
+	"kiln/k3s/flags"
+	"kiln/k3s/loader"
 )
 
 const (

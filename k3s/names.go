@@ -1,6 +1,6 @@
 package k3s
 
-import "kiln/k3s/internal/flags"
+import "kiln/k3s/flags"
 
 // SettingNames returns the keys of k3s's config file that kiln knows.
 func SettingNames() (names []string) {

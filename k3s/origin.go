@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"kiln/internal/diag"
-	"kiln/k3s/internal/loader"
+	"kiln/k3s/loader"
 )
 
 // A drop-in's first two lines name its source and the line there of each value, so that the files

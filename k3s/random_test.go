@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"kiln/internal/manifest"
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // generator makes configs out of the forms that trip people up.

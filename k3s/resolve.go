@@ -9,8 +9,8 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/manifest"
-	"kiln/k3s/internal/flags"
-	"kiln/k3s/internal/loader"
+	"kiln/k3s/flags"
+	"kiln/k3s/loader"
 )
 
 // resolver holds the state of one Resolve.

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // MaskURLs hides the logins and queries of the URLs in a text.

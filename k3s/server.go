@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"kiln/k3s/internal/flags"
+	"kiln/k3s/flags"
 )
 
 // Kubeconfig is where a server leaves the admin's kubeconfig, or a link to it.

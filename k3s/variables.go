@@ -1,6 +1,6 @@
 package k3s
 
-import "kiln/k3s/internal/flags"
+import "kiln/k3s/flags"
 
 // IsVariable reports whether k3s takes a setting from the environment variable name.
 func IsVariable(name string) bool {

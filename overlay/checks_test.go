@@ -11,7 +11,7 @@ import (
 
 	"kiln/internal/manifest"
 	"kiln/k3s"
-	"kiln/overlay/internal/registries"
+	"kiln/overlay/config/registries"
 )
 
 func imageOf(version string, components ...string) *manifest.Manifest {

@@ -10,8 +10,8 @@ import (
 	"kiln/internal/layout"
 )
 
-//go:embed root
-var root embed.FS
+//go:embed files
+var embedded embed.FS
 
 // File is a regular file or a symbolic link that kiln lays over the base OS. Root owns it.
 type File struct {
@@ -42,15 +42,15 @@ func Files() ([]File, error) {
 	for name, target := range links {
 		files = append(files, File{Path: name, Mode: fs.ModeSymlink | 0o777, Link: target})
 	}
-	err := fs.WalkDir(root, "root", func(name string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(embedded, "files", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		file := File{Path: strings.TrimPrefix(name, "root"), Mode: 0o644}
+		file := File{Path: strings.TrimPrefix(name, "files"), Mode: 0o644}
 		if strings.HasPrefix(file.Path, "/etc/sudoers.d/") {
 			file.Mode = 0o440
 		}
-		file.Content, err = root.ReadFile(name)
+		file.Content, err = embedded.ReadFile(name)
 		files = append(files, file)
 		return err
 	})

@@ -8,9 +8,9 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/manifest"
 	"kiln/k3s"
-	"kiln/overlay/internal/cloudconfig"
-	"kiln/overlay/internal/plan"
-	"kiln/overlay/internal/preview"
+	"kiln/overlay/config/cloudconfig"
+	"kiln/overlay/config/plan"
+	"kiln/overlay/config/preview"
 )
 
 // Source is one config to translate: a cloud-config, or a file that goes with one.

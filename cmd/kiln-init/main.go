@@ -11,6 +11,9 @@ import (
 )
 
 func main() {
-	fmt.Fprintln(os.Stderr, "kiln-init:", boot.Run())
-	os.Exit(2)
+	if os.Getpid() != 1 {
+		fmt.Fprintln(os.Stderr, "kiln-init: this program runs only as the init of a kiln image")
+		os.Exit(2)
+	}
+	boot.Main()
 }

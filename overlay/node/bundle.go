@@ -19,9 +19,9 @@ import (
 
 	"kiln/internal/layout"
 	"kiln/k3s"
-	"kiln/overlay/internal/daemon"
-	"kiln/overlay/internal/host"
-	"kiln/overlay/internal/service"
+	"kiln/overlay/node/daemon"
+	"kiln/overlay/node/host"
+	"kiln/overlay/node/service"
 )
 
 // bundled lists each file of a bundle and the command that prints it. None prints a config file or a key.

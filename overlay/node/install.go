@@ -13,10 +13,10 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
-	"kiln/overlay/internal/cloudconfig"
-	"kiln/overlay/internal/datasource"
-	"kiln/overlay/internal/plan"
-	"kiln/overlay/internal/sources"
+	"kiln/overlay/config/cloudconfig"
+	"kiln/overlay/config/plan"
+	"kiln/overlay/node/datasource"
+	"kiln/overlay/node/sources"
 )
 
 // InstallRequest prints what the config asks of the installer, which calls it. There is no network yet.

@@ -14,7 +14,7 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
-	"kiln/overlay/internal/host"
+	"kiln/overlay/node/host"
 )
 
 // Restore puts what the node keeps under /etc. The init runs it before systemd.

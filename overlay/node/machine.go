@@ -17,10 +17,10 @@ import (
 
 	"kiln/internal/layout"
 	"kiln/k3s"
-	"kiln/overlay/internal/daemon"
-	"kiln/overlay/internal/service"
-	"kiln/overlay/internal/supervisor"
-	"kiln/overlay/internal/upgrade"
+	"kiln/overlay/node/daemon"
+	"kiln/overlay/node/service"
+	"kiln/overlay/node/supervisor"
+	"kiln/overlay/node/upgrade"
 )
 
 // machine is this node, for the commands that work without the daemon: they may be what mends it.

@@ -10,8 +10,8 @@ import (
 
 	"kiln/internal/cli"
 	"kiln/k3s"
-	"kiln/overlay/internal/daemon"
-	"kiln/overlay/internal/host"
+	"kiln/overlay/node/daemon"
+	"kiln/overlay/node/host"
 )
 
 // Serve sets up the host from its config, runs k3s, and follows the config until ctx ends.

@@ -8,7 +8,7 @@ import (
 	"io"
 
 	"kiln/internal/layout"
-	"kiln/overlay/internal/daemon"
+	"kiln/overlay/node/daemon"
 )
 
 // Reset wipes the state at a reboot, if confirm returns nil.

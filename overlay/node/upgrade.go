@@ -16,9 +16,9 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/fleet"
 	"kiln/internal/update"
-	"kiln/overlay/internal/daemon"
-	"kiln/overlay/internal/service"
-	"kiln/overlay/internal/upgrade"
+	"kiln/overlay/node/daemon"
+	"kiln/overlay/node/service"
+	"kiln/overlay/node/upgrade"
 )
 
 // UpgradeOptions say what to upgrade to.

@@ -1,0 +1,83 @@
+package lab
+
+import (
+	"fmt"
+
+	"kiln/cluster/vm"
+)
+
+// MaxNodes is more than one workstation runs, and fits the private link's subnet.
+const MaxNodes = 64
+
+func nodeName(i int) string { return fmt.Sprintf("node%d", i+1) }
+func linkMAC(i int) string  { return fmt.Sprintf("52:54:00:77:00:%02x", i+1) }
+func linkIP(i int) string   { return fmt.Sprintf("10.77.0.%d", i+1) }
+
+// links is a private Ethernet that needs no root: a hub in the first VM's QEMU, with a loopback
+// port for each other VM.
+type links []int
+
+func newLinks(nodes int) (links, error) {
+	ports := make(links, nodes-1)
+	for i := range ports {
+		var err error
+		if ports[i], err = vm.FreePort(); err != nil {
+			return nil, err
+		}
+	}
+	return ports, nil
+}
+
+func (ports links) args(node int) []string {
+	if len(ports) == 0 {
+		return nil
+	}
+	args := []string{"-device", "virtio-net-pci,netdev=link,romfile=,mac=" + linkMAC(node)}
+	if node > 0 {
+		return append(args, "-netdev", fmt.Sprintf("socket,id=link,connect=127.0.0.1:%d", ports[node-1]))
+	}
+	args = append(args, "-netdev", "hubport,id=link,hubid=0")
+	for i, port := range ports {
+		args = append(args,
+			"-netdev", fmt.Sprintf("socket,id=peer%d,listen=127.0.0.1:%d", i, port),
+			"-netdev", fmt.Sprintf("hubport,id=port%d,hubid=0,netdev=peer%d", i, i))
+	}
+	return args
+}
+
+// linkConfig names both interfaces, since a network-config replaces the default of DHCP on all.
+const linkConfig = `version: 2
+ethernets:
+  uplink: {match: {macaddress: %q}, dhcp4: true}
+  cluster: {match: {macaddress: %q}, set-name: cluster, addresses: [%s/24]}
+`
+
+const memberConfig = `#cloud-config
+hostname: %s
+k3s:
+  role: %s
+  config:
+    token: %q
+    node-ip: %s
+    flannel-iface: cluster
+`
+
+// seedFiles returns a node's NoCloud drive. In a cluster the user's config is the vendor-data, so
+// that each node's name, role and address win over it.
+func (l *Lab) seedFiles(i int, token string) map[string][]byte {
+	files := map[string][]byte{
+		"meta-data": fmt.Appendf(nil, "instance-id: kiln-run-%s\npublic-keys: [%q]\n", nodeName(i), l.key.Public()),
+		"user-data": l.Config,
+	}
+	if l.Nodes == 1 {
+		return files
+	}
+	role, join := "server", ""
+	if i > 0 {
+		role, join = "agent", fmt.Sprintf("    server: https://%s:6443\n", linkIP(0))
+	}
+	files["vendor-data"] = l.Config
+	files["user-data"] = fmt.Appendf(nil, memberConfig+"%s", nodeName(i), role, token, linkIP(i), join)
+	files["network-config"] = fmt.Appendf(nil, linkConfig, vm.UplinkMAC, linkMAC(i), linkIP(i))
+	return files
+}

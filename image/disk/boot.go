@@ -1,0 +1,100 @@
+package disk
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"kiln/boards"
+	"kiln/image/disk/fat"
+	"kiln/image/disk/uki"
+	"kiln/image/root/tree"
+	"kiln/internal/layout"
+	"kiln/internal/verity"
+)
+
+// maxCmdline is the longest command line that amd64 and arm64 kernels take whole.
+const maxCmdline = 2047
+
+// baseArgs are on every command line.
+var baseArgs = []string{
+	"panic=30",           // a reboot is what lets a node fall back
+	"systemd.gpt_auto=0", // the boot partition stays unmounted, and so clean
+}
+
+// fallbackLoaders are the paths that firmware boots with no boot entry.
+var fallbackLoaders = map[string]string{"amd64": "/EFI/BOOT/BOOTX64.EFI", "arm64": "/EFI/BOOT/BOOTAA64.EFI"}
+
+// bootFiles returns the content of the boot partition.
+func (in Input) bootFiles(root verity.Volume) ([]fat.File, error) {
+	files, err := in.boardFiles()
+	if err != nil {
+		return nil, err
+	}
+	// What belongs to one root is named after it, so that the next can lie beside it.
+	name, own := layout.EntryName(root.RootHash), layout.Cmdline{Root: root, SlotSize: in.Manifest.SlotSize}
+	if in.Board.Family == boards.FamilyRaspberryPi {
+		return in.raspberryPiFiles(files, name, own)
+	}
+	kernel, err := in.uki(own)
+	return append(files,
+		oneFile(fallbackLoaders[in.Board.Arch], in.Loader),
+		oneFile("/"+layout.LoaderConfig, tree.Text("default "+name+".efi\ntimeout 0\neditor no\n")),
+		fat.File{Path: "/" + layout.UKIPath(name), Parts: kernel},
+	), err
+}
+
+func (in Input) boardFiles() (files []fat.File, err error) {
+	if in.BootFiles == nil {
+		return nil, nil
+	}
+	for _, e := range in.BootFiles.Under("/") {
+		if e.IsLink() {
+			return nil, fmt.Errorf("%s supplies the link %s, which the boot partition cannot hold", e.Origin, e.Path)
+		}
+		files = append(files, fat.File{Path: e.Path, IsDir: e.Mode.IsDir(), Parts: []tree.Content{e.Content}})
+	}
+	return files, nil
+}
+
+func (in Input) uki(own layout.Cmdline) ([]tree.Content, error) {
+	cmdline, err := in.cmdline(own)
+	if err != nil {
+		return nil, err
+	}
+	initramfs, err := uki.Initramfs(in.Initramfs)
+	if err != nil {
+		return nil, err
+	}
+	m := in.Manifest
+	return uki.Build(uki.Input{
+		Arch: in.Board.Arch, Stub: in.Stub, Kernel: in.Kernel, Initramfs: initramfs, Cmdline: cmdline, Release: m.Kernel,
+		OSRelease: fmt.Sprintf("ID=kiln\nPRETTY_NAME=%q\nVERSION_ID=%q\n", m.Name+" "+m.Version, m.Version),
+	})
+}
+
+func (in Input) cmdline(own layout.Cmdline) (string, error) {
+	var consoles []string
+	for _, c := range in.Board.Consoles {
+		consoles = append(consoles, "console="+c)
+	}
+	more := slices.Concat(consoles, in.Board.Args, in.Args)
+	for _, arg := range more {
+		switch {
+		case strings.ContainsFunc(arg, unicode.IsControl) || strings.Count(arg, `"`)%2 != 0:
+			return "", fmt.Errorf("the kernel argument %q has a control character or an open quote", arg)
+		case strings.Contains(" "+arg, " kiln."):
+			return "", fmt.Errorf("the kernel argument %q is one of kiln's own; remove it from kernel.args", arg)
+		}
+	}
+	line := strings.Join(slices.Concat(own.Args(), baseArgs, more), " ")
+	if len(line) > maxCmdline {
+		return "", fmt.Errorf("the kernel's command line has %d bytes and the limit is %d; shorten kernel.args", len(line), maxCmdline)
+	}
+	return line, nil
+}
+
+func oneFile(name string, content tree.Content) fat.File {
+	return fat.File{Path: name, Parts: []tree.Content{content}}
+}

@@ -1,0 +1,112 @@
+package format
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/mikelolasagasti/xz"
+
+	"kiln/internal/progress"
+)
+
+const (
+	zstdMagic = "\x28\xb5\x2f\xfd"
+	// maxExpandedSize is far above any image, whose root must fit in a slot.
+	maxExpandedSize = 256 << 30
+)
+
+// RawFile is a raw image, open for reading.
+type RawFile struct {
+	*os.File
+	Size      int64
+	temporary bool
+}
+
+// TempRaw returns an empty temporary file.
+func TempRaw() (*RawFile, error) {
+	file, err := os.CreateTemp("", "kiln-*.img")
+	return &RawFile{File: file, temporary: true}, err
+}
+
+// Close closes the file, and removes it if it is temporary.
+func (r *RawFile) Close() error {
+	err := r.File.Close()
+	if r.temporary {
+		return errors.Join(err, os.Remove(r.Name()))
+	}
+	return err
+}
+
+// OpenRaw opens a raw image. One compressed with zstd or xz, whatever its name, is expanded to a
+// sparse temporary file, so damage is found before any of it is used.
+func OpenRaw(ctx context.Context, path string, report *progress.Reporter) (*RawFile, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := asRaw(ctx, f, report)
+	if err != nil || raw.temporary {
+		_ = f.Close() // only read from
+	}
+	return raw, err
+}
+
+func asRaw(ctx context.Context, f *os.File, report *progress.Reporter) (*RawFile, error) {
+	head := make([]byte, len(xzMagic))
+	if _, err := f.ReadAt(head, 0); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	size, err := f.Seek(0, io.SeekEnd)
+	switch magic := string(head); {
+	case err != nil:
+		return nil, err
+	case strings.HasPrefix(magic, qcow2Magic):
+		return nil, fmt.Errorf("%s is a qcow2 file; give the raw image, or make one with qemu-img convert -O raw", f.Name())
+	case magic != xzMagic && !strings.HasPrefix(magic, zstdMagic):
+		return &RawFile{File: f, Size: size}, nil
+	}
+	step := report.Start("expanding "+f.Name(), size)
+	defer step.End()
+	raw, err := TempRaw()
+	if err != nil {
+		return nil, err
+	}
+	raw.Size, err = expand(ctx, raw.File, io.TeeReader(io.NewSectionReader(f, 0, size), step), string(head) == xzMagic)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot expand %s: %w", f.Name(), err), raw.Close())
+	}
+	return raw, nil
+}
+
+func expand(ctx context.Context, out *os.File, packed io.Reader, isXZ bool) (size int64, err error) {
+	var plain io.Reader
+	if isXZ {
+		plain, err = xz.NewReader(packed, 0)
+	} else {
+		var decoder *zstd.Decoder
+		if decoder, err = zstd.NewReader(packed); err == nil {
+			defer decoder.Close()
+		}
+		plain = decoder
+	}
+	rest := &io.LimitedReader{R: cancellable{ctx, plain}, N: maxExpandedSize}
+	if err == nil {
+		err = writeSparse(out, rest)
+	}
+	_, fileFault := errors.AsType[*os.PathError](err)
+	switch {
+	case fileFault || ctx.Err() != nil:
+		return 0, cmp.Or(err, ctx.Err())
+	case err != nil:
+		return 0, fmt.Errorf("it is damaged or cut short (%w); fetch it again", err)
+	case rest.N == 0:
+		return 0, fmt.Errorf("it holds more than the limit of %d GiB", maxExpandedSize>>30)
+	}
+	return maxExpandedSize - rest.N, nil
+}

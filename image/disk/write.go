@@ -1,0 +1,169 @@
+// Package disk writes a bootable disk image, and reads one without booting it. docs/disk.md
+// describes the layout.
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"kiln/boards"
+	"kiln/image/disk/erofs"
+	"kiln/image/disk/fat"
+	"kiln/image/root/tree"
+	"kiln/internal/gpt"
+	"kiln/internal/layout"
+	"kiln/internal/manifest"
+	"kiln/internal/progress"
+	"kiln/internal/verity"
+)
+
+// Input is all that goes on a disk.
+type Input struct {
+	Manifest *manifest.Manifest
+	Board    boards.Board
+	// Root already holds the manifest.
+	Root      *tree.Tree
+	Kernel    tree.Content
+	Initramfs *tree.Tree
+	// Stub and Loader are systemd's EFI stub and systemd-boot.
+	Stub, Loader tree.Content
+	// BootFiles are more files for the boot partition, or nil.
+	BootFiles *tree.Tree
+	Blobs     []Blob
+	// Args are the spec's kernel arguments. The board's consoles and arguments go before them.
+	Args     []string
+	Progress *progress.Reporter
+}
+
+// Blob is a loader that a board's ROM reads from a fixed place before the first partition.
+type Blob = struct {
+	Offset  int64
+	Content tree.Content
+}
+
+// Write writes a sparse raw image to out, which must be open for reading too, and returns its root hash.
+func Write(ctx context.Context, out *os.File, in Input) (rootHash string, err error) {
+	root, err := write(ctx, out, in)
+	return root.RootHash, explainFullDisk(out, err)
+}
+
+// RootHash returns the root hash that Write would, with the help of an empty file.
+func RootHash(ctx context.Context, scratch *os.File, in Input) (string, error) {
+	in.Progress = nil
+	root, err := writeSlot(ctx, scratch, in)
+	return root.RootHash, err
+}
+
+func write(ctx context.Context, out *os.File, in Input) (root verity.Volume, err error) {
+	if err := out.Truncate(0); err != nil {
+		return root, err
+	}
+	if err := writeBlobs(out, in.Blobs); err != nil {
+		return root, err
+	}
+	if root, err = writeSlot(ctx, out, in); err != nil {
+		return root, err
+	}
+	if wanted := in.Manifest.SlotSize; wanted != 0 && wanted < root.Size()*3/2 {
+		in.Progress.Warnf("disk.slotSize is under 1.5 times the root; slots will have %s", layout.FormatSize(layout.SlotSize(0, root.Size(), wanted)))
+	}
+	bootFiles, err := in.bootFiles(root)
+	if err != nil {
+		return root, err
+	}
+	table := newTable(root)
+	if err := fat.Write(out, volume(table, layout.BootPartition, layout.BootLabel, in.Manifest.Date, bootFiles)); err != nil {
+		return root, err
+	}
+	if err := fat.Write(out, volume(table, layout.ConfigPartition, layout.ConfigLabel, in.Manifest.Date, emptyConfig)); err != nil {
+		return root, err
+	}
+	return root, writeTable(out, table, in.Board.Arch)
+}
+
+func writeSlot(ctx context.Context, out *os.File, in Input) (verity.Volume, error) {
+	var total int64
+	for _, e := range in.Root.Under("/") {
+		total += e.Content.Size
+	}
+	step := in.Progress.Start(fmt.Sprintf("writing the disk for %s (root of %s)", in.Board.Name, layout.FormatSize(total)), total)
+	defer step.End()
+	slot := io.NewOffsetWriter(out, layout.SlotStart)
+	blocks, err := erofs.Write(ctx, slot, in.Root, in.Manifest.Date, step)
+	if err != nil {
+		return verity.Volume{}, fmt.Errorf("cannot write the root: %w", err)
+	}
+	return verity.Append(ctx, slot, io.NewSectionReader(out, layout.SlotStart, blocks*erofs.BlockSize), blocks)
+}
+
+// newTable returns the table of an image. Its GUIDs come from the root hash; a first boot replaces them.
+func newTable(root verity.Volume) *gpt.Table {
+	slotSize := layout.AlignUp(root.Size())
+	t := &gpt.Table{ID: gpt.DeriveGUID(root.RootHash), DiskSize: layout.SlotStart + slotSize + layout.MiB}
+	for _, p := range []gpt.Partition{
+		{Name: layout.BootPartition, Type: gpt.TypeESP, Start: layout.BootStart, Size: layout.BootSize},
+		{Name: layout.ConfigPartition, Type: gpt.TypeBasicData, Start: layout.ConfigStart, Size: layout.ConfigSize},
+		{Name: layout.SlotAPartition, Type: gpt.TypeLinux, Start: layout.SlotStart, Size: slotSize, Attributes: layout.FirstBootMarker},
+	} {
+		p.ID = gpt.DeriveGUID(root.RootHash + p.Name)
+		t.Add(p)
+	}
+	return t
+}
+
+func writeTable(out io.WriterAt, t *gpt.Table, arch string) error {
+	head, tail, err := t.Encode()
+	if err != nil {
+		return err
+	}
+	if arch == "amd64" {
+		copy(head[:gpt.BootCodeSize], biosNotice)
+	}
+	if _, err := out.WriteAt(tail, t.DiskSize-gpt.TailSize); err != nil {
+		return err
+	}
+	_, err = out.WriteAt(head, 0)
+	return err
+}
+
+func volume(t *gpt.Table, partition, label string, date time.Time, files []fat.File) fat.Volume {
+	p := t.Find(partition)
+	return fat.Volume{Start: p.Start, Size: p.Size, Label: label, ID: crc32.ChecksumIEEE(p.ID[:]), Date: date, Files: files}
+}
+
+func writeBlobs(out io.WriterAt, blobs []Blob) error {
+	for i, b := range blobs {
+		end := b.Offset + b.Content.Size
+		if b.Offset < gpt.HeadSize || end > layout.StampStart {
+			return fmt.Errorf("the board's loader at offset %d (%d bytes) must lie in the room before the first partition, from %d to %d",
+				b.Offset, b.Content.Size, gpt.HeadSize, layout.StampStart)
+		}
+		for _, other := range blobs[:i] {
+			if b.Offset < other.Offset+other.Content.Size && other.Offset < end {
+				return fmt.Errorf("the board's loaders at offsets %d and %d overlap", other.Offset, b.Offset)
+			}
+		}
+		data, err := b.Content.ReadAll()
+		if err != nil {
+			return err
+		}
+		if _, err := out.WriteAt(data, b.Offset); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// explainFullDisk drops the name of whichever file was being copied when the room ran out.
+func explainFullDisk(out *os.File, err error) error {
+	if errors.Is(err, syscall.ENOSPC) {
+		return fmt.Errorf("cannot write %s: %w; free some room or choose another output folder", out.Name(), syscall.ENOSPC)
+	}
+	return err
+}

@@ -1,0 +1,78 @@
+package oci
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"kiln/image/root/tree"
+)
+
+// Assemble makes an image of one layer. The key must change whenever the content of a file would.
+// The layer is not compressed, which spares a slow node from inflating it.
+func (s *Store) Assemble(ctx context.Context, image, arch string, config v1.Config, files *tree.Tree, key any) (Image, error) {
+	ref, err := parseReference(image)
+	if err != nil {
+		return Image{}, err
+	}
+	dir, err := s.Cache.Derive(ctx, "image", []any{format, image, arch, config, files.Under("/"), key}, func(dir string) error {
+		layerFile := filepath.Join(dir, "layer.tar")
+		defer os.Remove(layerFile)
+		if err := writeTar(layerFile, func(w *tar.Writer) error { return writeLayer(w, files) }); err != nil {
+			return err
+		}
+		r, err := singleLayer(ref, arch, config, layerFile)
+		if err != nil {
+			return err
+		}
+		return r.write(dir, arch)
+	})
+	if err != nil {
+		return Image{}, err
+	}
+	return readPacked(dir)
+}
+
+func singleLayer(ref reference, arch string, config v1.Config, layerFile string) (root, error) {
+	layer, err := tree.HostFile(layerFile)
+	if err != nil {
+		return root{}, err
+	}
+	digest, err := copyContent(io.Discard, layer)
+	if err != nil {
+		return root{}, err
+	}
+	data, err := json.Marshal(v1.ConfigFile{
+		OS: "linux", Architecture: arch, Config: config, RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{digest}},
+	})
+	if err != nil {
+		return root{}, err
+	}
+	return compose(ref, tree.Bytes(data), []tree.Content{layer})
+}
+
+func writeLayer(w *tar.Writer, files *tree.Tree) error {
+	for _, e := range files.Under("/") {
+		header := &tar.Header{Name: strings.TrimPrefix(e.Path, "/"), Mode: int64(e.Mode.Perm()), Uid: e.UID, Gid: e.GID}
+		if e.Mode&fs.ModeSticky != 0 {
+			header.Mode |= 0o1000
+		}
+		switch {
+		case e.Mode.IsDir():
+			header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"
+		case e.IsLink():
+			header.Typeflag, header.Linkname = tar.TypeSymlink, e.Link
+		}
+		if _, err := writeMember(w, header, e.Content); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package payload
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kiln/image/input/oci"
+	"kiln/image/spec"
+	"kiln/internal/diag"
+	"kiln/internal/manifest"
+	"kiln/k3s"
+	"kiln/k3s/recipe"
+)
+
+// Check applies the rules of the catalogue that need no download.
+func Check(s *spec.Spec) diag.List {
+	var faults diag.List
+	for _, c := range included(s) {
+		for _, need := range c.Needs {
+			if !slices.Contains(s.Components, need) {
+				faults.Errorf(s.At, "component %s needs %s; add that to components, and do not disable it in the baked-in config", c.Name, need)
+			}
+		}
+	}
+	if !slices.Contains(s.Components, "coredns") {
+		faults.Warnf(s.At, "coredns is left out, so pods cannot resolve names unless an addon serves DNS")
+	}
+	if s.K3s.Flannel == "none" && len(s.Addons) == 0 {
+		faults.Warnf(s.K3s.At, "flannel is none and there is no addon, so nodes are not Ready until you install a CNI")
+	}
+	if v := spelling(s.K3s.Version); s.K3s.Source == manifest.SourceBuild && v != "" && v != recipe.Version {
+		faults.Errorf(s.K3s.At, "source build compiles k3s %s and no other version; remove k3s.version, or use source release", recipe.Version)
+	}
+	return faults
+}
+
+func included(s *spec.Spec) []k3s.Component {
+	return slices.DeleteFunc(k3s.Components(), func(c k3s.Component) bool { return !slices.Contains(s.Components, c.Name) })
+}
+
+// checkVersion refuses the components that a version of k3s does not have.
+func (in Input) checkVersion(version string) error {
+	match := versionPattern.FindStringSubmatch(version)
+	if match == nil {
+		return diag.Errorf(in.Spec.K3s.At, "%q is not a version of k3s like v1.35.1+k3s1", version)
+	}
+	minor, err := strconv.Atoi(match[1])
+	if minor < oldestMinor {
+		return diag.Errorf(in.Spec.K3s.At, "k3s %s is older than v1.%d, the oldest that kiln supports; "+
+			"set k3s.version to stable, or to a later release", version, oldestMinor)
+	}
+	for _, c := range included(in.Spec) {
+		if c.SinceMinor > minor {
+			err = errors.Join(err, diag.Errorf(in.Spec.At, "component %s came with k3s v1.%d, and this image has %s; remove it from components",
+				c.Name, c.SinceMinor, version))
+		}
+	}
+	return err
+}
+
+// wanted reports whether an official image belongs in the image. One that the catalogue does not
+// know does, as a newer k3s may need it.
+func (in Input) wanted(image string) bool {
+	return !slices.ContainsFunc(k3s.Omitted(in.Spec.Components), func(c k3s.Component) bool {
+		return slices.Contains(c.Images, oci.Repository(image))
+	})
+}
+
+// wantedImages returns the wanted names in a list like k3s-images.txt.
+func (in Input) wantedImages(list []byte) []string {
+	return slices.DeleteFunc(strings.Fields(string(list)), func(image string) bool { return !in.wanted(image) })
+}

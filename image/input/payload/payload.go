@@ -1,0 +1,78 @@
+// Package payload gets k3s, the programs that it runs and the chosen components' manifests, charts
+// and images, from whichever source the spec names.
+package payload
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"kiln/image/input/cache"
+	"kiln/image/input/debian"
+	"kiln/image/input/fetch"
+	"kiln/image/input/oci"
+	"kiln/image/root/tree"
+	"kiln/image/spec"
+	"kiln/image/spec/lock"
+	"kiln/internal/manifest"
+	"kiln/internal/progress"
+	"kiln/k3s/recipe"
+)
+
+// origin names this package's entries in messages.
+const origin = "k3s"
+
+// Input is a spec, an architecture and the means to get things.
+type Input struct {
+	Spec     *spec.Spec
+	Arch     string
+	Cache    *cache.Cache
+	Lock     *lock.Lock
+	Fetch    *fetch.Client
+	Debian   *debian.Archive
+	OCI      *oci.Store
+	Progress *progress.Reporter
+}
+
+// Result is what an image holds of k3s.
+type Result struct {
+	// Entries leave out the archives of Images.
+	Entries []tree.Entry
+	K3s     manifest.K3s
+	Images  []oci.Image
+	// KubeVersion is like v1.35.1.
+	KubeVersion string
+}
+
+// Get returns k3s and the components that the spec lists.
+func Get(ctx context.Context, in Input) (Result, error) {
+	if err := Check(in.Spec).Err(); err != nil {
+		return Result{}, err
+	}
+	get, ok := map[string]func(context.Context) (Result, error){
+		manifest.SourceBuild: in.fromBuild, manifest.SourceRelease: in.fromRelease, manifest.SourceFile: in.fromFile,
+	}[in.Spec.K3s.Source]
+	if !ok {
+		return Result{}, fmt.Errorf("%s: k3s.source must be release, build or file", in.Spec.K3s.At)
+	}
+	result, err := get(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	result.Entries = append(result.Entries, commands(result.Entries)...)
+	result.K3s.Source, result.K3s.Flannel = in.Spec.K3s.Source, in.Spec.K3s.Flannel
+	result.KubeVersion, _, _ = strings.Cut(result.K3s.Version, "+")
+	slices.SortFunc(result.Images, func(a, b oci.Image) int { return strings.Compare(a.Name, b.Name) })
+	return result, nil
+}
+
+// Image returns an image that the spec or an addon names: kiln's own busybox, or one from a registry.
+func Image(ctx context.Context, in Input, name string) (oci.Image, error) {
+	if name == recipe.BusyboxImage {
+		return in.busybox(ctx)
+	}
+	return in.OCI.Get(ctx, name, in.Arch)
+}
+
+func (in Input) hasFlannel() bool { return in.Spec.K3s.Flannel != "none" }

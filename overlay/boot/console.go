@@ -1,0 +1,100 @@
+//go:build linux
+
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// openConsoles opens every console that the kernel has; /dev/console is only the last of them.
+func openConsoles(flags int) []*os.File {
+	var open []*os.File
+	for name := range strings.FieldsSeq(readText("/sys/class/tty/console/active")) {
+		// Without O_NONBLOCK a serial line with nothing on it could hold up the boot.
+		if f, err := os.OpenFile("/dev/"+name, flags|unix.O_NOCTTY|unix.O_NONBLOCK, 0); err == nil {
+			open = append(open, f)
+		}
+	}
+	return open
+}
+
+// show writes text to every console.
+func show(text string) {
+	consoles := openConsoles(os.O_WRONLY)
+	if len(consoles) == 0 {
+		fmt.Fprint(os.Stderr, text)
+	}
+	for _, c := range consoles {
+		_ = c.SetWriteDeadline(time.Now().Add(2 * time.Second)) // there is nowhere to report a console's faults
+		fmt.Fprint(c, text)
+		_ = c.Close()
+	}
+}
+
+// say writes a line to every console, and to the kernel's log for the journal to pick up.
+func say(format string, args ...any) {
+	line := "kiln: " + fmt.Sprintf(format, args...) + "\n"
+	show(line)
+	_ = os.WriteFile("/dev/kmsg", []byte("<15>"+line), 0) // at debug level, or the consoles would show it twice
+}
+
+// stop leaves a last message on the screen. Were process 1 to exit, a panic would scroll it away.
+func stop(message string) {
+	_ = os.WriteFile("/proc/sys/kernel/printk", []byte("1"), 0) // so would chatty drivers
+	say("%s", message)
+	for {
+		time.Sleep(time.Hour)
+	}
+}
+
+// readText returns the trimmed content of a small file, or "" if there is none.
+func readText(name string) string {
+	data, _ := os.ReadFile(name)
+	return strings.TrimSpace(string(data))
+}
+
+// keyboard reads the lines that are typed on any console.
+type keyboard struct {
+	consoles []*os.File
+	lines    chan string
+}
+
+func readConsoles() keyboard {
+	k := keyboard{openConsoles(os.O_RDWR), make(chan string)}
+	for _, c := range k.consoles {
+		go func() {
+			// Ctrl-D reads as the end of the file, and must not end the dialogue.
+			for buf := make([]byte, 4096); ; time.Sleep(pollInterval) {
+				if n, err := c.Read(buf); err == nil {
+					k.lines <- string(buf[:n])
+				} else if !errors.Is(err, io.EOF) {
+					return
+				}
+			}
+		}()
+	}
+	return k
+}
+
+func (k keyboard) line() string {
+	for {
+		select {
+		case line := <-k.lines:
+			return line
+		case <-time.After(time.Hour): // with no console, the runtime would see a deadlock
+		}
+	}
+}
+
+func (k keyboard) close() {
+	for _, c := range k.consoles {
+		_ = c.Close() // only read from
+	}
+}

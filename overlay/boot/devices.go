@@ -1,0 +1,87 @@
+//go:build linux
+
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"kiln/internal/layout"
+
+	"kiln/internal/gpt"
+	"kiln/internal/verity"
+)
+
+// dmRequest is a call to the device mapper, with room for a table of one target.
+type dmRequest struct {
+	unix.DmIoctl
+	target     unix.DmTargetSpec
+	parameters [512]byte
+}
+
+// send makes the call, for the root's device.
+func (r *dmRequest) send(call uintptr) error {
+	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer control.Close()
+	r.Version[0], r.Flags = unix.DM_VERSION_MAJOR, unix.DM_READONLY_FLAG
+	r.Data_size, r.Data_start = uint32(unsafe.Sizeof(*r)), unix.SizeofDmIoctl
+	copy(r.Name[:], layout.RootName)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, control.Fd(), call, uintptr(unsafe.Pointer(r))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// openVerity makes layout.RootDevice, on which the kernel checks every block that it reads from device.
+func openVerity(device string, root verity.Volume) error {
+	var create, load, resume dmRequest
+	load.Target_count, load.target.Length = 1, uint64(root.HashOffset()/gpt.SectorSize)
+	copy(load.target.Target_type[:], "verity")
+	copy(load.parameters[:len(load.parameters)-1], root.Table(device))
+	if err := create.send(unix.DM_DEV_CREATE); err != nil {
+		return err
+	}
+	if err := load.send(unix.DM_TABLE_LOAD); err != nil {
+		return err
+	}
+	if err := resume.send(unix.DM_DEV_SUSPEND); err != nil { // without its flag, this call resumes
+		return err
+	}
+	return os.Symlink(fmt.Sprintf("../dm-%d", unix.Minor(create.Dev)), layout.RootDevice)
+}
+
+func closeVerity() error {
+	return errors.Join(new(dmRequest).send(unix.DM_DEV_REMOVE), os.Remove(layout.RootDevice))
+}
+
+// openLoop shows a partition as a read-only device, since the kernel finds none on a CD. The
+// device goes when it is closed and no longer mounted.
+func openLoop(medium *os.File, p *gpt.Partition) (*os.File, error) {
+	control, err := os.Open("/dev/loop-control")
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+	if err != nil {
+		return nil, err
+	}
+	loop, err := os.Open(fmt.Sprintf("/dev/loop%d", number))
+	if err != nil {
+		return nil, err
+	}
+	err = unix.IoctlLoopConfigure(int(loop.Fd()), &unix.LoopConfig{Fd: uint32(medium.Fd()), Size: gpt.SectorSize, Info: unix.LoopInfo64{
+		Offset: uint64(p.Start), Sizelimit: uint64(p.Size), Flags: unix.LO_FLAGS_READ_ONLY | unix.LO_FLAGS_AUTOCLEAR,
+	}})
+	if err != nil {
+		return nil, errors.Join(err, loop.Close())
+	}
+	return loop, nil
+}

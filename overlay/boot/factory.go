@@ -1,0 +1,171 @@
+//go:build linux
+
+package boot
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/sys/atomicwriter"
+	"golang.org/x/sys/unix"
+
+	"kiln/internal/store"
+)
+
+// ledger records what images have put under the persisted paths of /etc: a digest for each path.
+// What it does not list is the user's.
+type ledger map[string]string
+
+// factoryFile is a file, folder or link that the image wants on state.
+type factoryFile struct {
+	// name is its path on a node, and source its path in the image.
+	name, source string
+	info         fs.FileInfo
+}
+
+// fillState copies the image's files to the state. Those below seeded are copied where they are
+// missing. Those below followed are also replaced when the image's copy changes, and removed when
+// the image drops them.
+func fillState(factory, state string, seeded, followed []string) error {
+	files, err := listFactory(factory, slices.Concat(seeded, followed))
+	if err != nil {
+		return err
+	}
+	old, now := ledger{}, ledger{}
+	if text, err := os.ReadFile(state + ledgerFile); err == nil && json.Unmarshal(text, &old) != nil {
+		old = ledger{} // the image's files are then all written again
+	}
+	for _, f := range files {
+		if isWithin(f.name, followed) {
+			if now[f.name], err = f.digest(); err != nil {
+				return err
+			}
+		}
+	}
+	// Entries outside today's persisted paths wait, untouched, for an image that persists them again.
+	for name, digest := range old {
+		if !isWithin(name, followed) {
+			now[name] = digest
+		}
+	}
+	changed := !maps.Equal(old, now)
+	if changed {
+		if err := inFlux(old, now).write(state); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(dropFiles(state, old, now), copyFiles(state, files, old, now)); err != nil || !changed {
+		return err
+	}
+	return now.write(state)
+}
+
+// inFlux returns the ledger for the time between two others. It claims every path of both, so that
+// after a power cut either image can tidy up.
+func inFlux(old, now ledger) ledger {
+	between := ledger{}
+	for _, l := range []ledger{old, now} {
+		for name := range l {
+			if between[name] = ""; old[name] == now[name] {
+				between[name] = now[name]
+			}
+		}
+	}
+	return between
+}
+
+// write stores the ledger once all that it describes is on the disk.
+func (l ledger) write(state string) error {
+	text, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	dir, err := os.Open(state)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := atomicwriter.WriteFile(state+ledgerFile, text, 0o600); err != nil {
+		return err
+	}
+	return dir.Sync()
+}
+
+// listFactory returns what the image has at and below the roots, with the folders above them, parents first.
+func listFactory(factory string, roots []string) (files []factoryFile, err error) {
+	err = filepath.WalkDir(factory, func(source string, e fs.DirEntry, err error) error {
+		name := source[len(factory):]
+		if name == "" && errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil || name == "" {
+			return err
+		}
+		isAbove := slices.ContainsFunc(roots, func(root string) bool { return isWithin(root, []string{name}) })
+		if !isAbove && !isWithin(name, roots) {
+			return nil
+		}
+		info, err := e.Info()
+		files = append(files, factoryFile{name, source, info})
+		return err
+	})
+	return files, err
+}
+
+func dropFiles(state string, old, now ledger) error {
+	root, err := os.OpenRoot(state)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var faults []error
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(old))) {
+		if _, kept := now[name]; kept {
+			continue
+		}
+		// A folder stays if the user has files in it.
+		if _, err := root.Lstat("." + name); err == nil {
+			if err := root.Remove("." + name); !errors.Is(err, unix.ENOTEMPTY) {
+				faults = append(faults, err)
+			}
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func copyFiles(state string, files []factoryFile, old, now ledger) error {
+	var faults []error
+	var replaced []string // folders in whose place the user has put something else
+	for _, f := range files {
+		if isWithin(f.name, replaced) {
+			continue
+		}
+		existing, err := os.Lstat(state + f.name)
+		_, ours := old[f.name]
+		switch unchanged := old[f.name] == now[f.name]; {
+		case err == nil && f.info.IsDir() && !existing.IsDir() && (!ours || unchanged):
+			replaced = append(replaced, f.name)
+		case err != nil || !unchanged:
+			if err := store.Copy(f.source, state+f.name); err != nil {
+				faults, replaced = append(faults, fmt.Errorf("%s: %w", f.name, err)), append(replaced, f.name)
+			}
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func (f factoryFile) digest() (string, error) {
+	e, err := store.Read(f.source)
+	if err != nil {
+		return "", err
+	}
+	h := sha256.New()
+	fmt.Fprintf(h, "%d %d %d %q\n%s", uint32(e.Mode), e.UID, e.GID, e.Link, e.Content)
+	return fmt.Sprintf("%x", h.Sum(nil)), nil
+}

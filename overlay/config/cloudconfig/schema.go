@@ -1,0 +1,26 @@
+package cloudconfig
+
+import (
+	"maps"
+	"slices"
+
+	"kiln/internal/schema"
+	"kiln/k3s"
+	"kiln/overlay/config/value"
+)
+
+// Schema offers the keys that the translator knows. It judges no value: the dialects allow too many forms.
+func Schema() *schema.Schema {
+	offer := func(keys value.Keys) *schema.Schema { return schema.Keys(slices.Collect(maps.Keys(keys))...) }
+	t := read(nil, nil)
+	s := offer(t.topKeys())
+	for _, names := range unsupported {
+		for _, name := range names {
+			delete(s.Properties, name)
+		}
+	}
+	s.Properties["k3os"], s.Properties["k3s"] = offer(t.k3osKeys()), offer(t.k3sKeys())
+	s.Properties["install"], s.Properties["upgrade"] = offer(t.installKeys(value.Value{})), offer(t.upgradeKeys())
+	s.Properties["k3s"].Properties["config"] = schema.Keys(k3s.SettingNames()...)
+	return s.Document("A cloud-config for kiln")
+}

@@ -1,0 +1,146 @@
+package network
+
+import (
+	"cmp"
+	"math"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"kiln/overlay/config/unitfile"
+	"kiln/overlay/config/value"
+)
+
+var (
+	idForm     = regexp.MustCompile(`^\w[\w.-]{0,63}$`)
+	nameForm   = regexp.MustCompile(`^\w[\w.-]{0,14}$`)
+	globForm   = regexp.MustCompile(`^[\w.*?\[\]-]{1,127}$`)
+	domainForm = regexp.MustCompile(`^~?(\.|\w[\w.-]{0,252})$`)
+	hostForm   = regexp.MustCompile(`^[\w:][\w.:-]{0,252}$`)
+	spanForm   = regexp.MustCompile(`^\d+(\.\d+)?(ms|s)?$`)
+)
+
+// Address reads an IP address.
+func Address(v value.Value) string {
+	word := v.Word()
+	addr, err := netip.ParseAddr(word)
+	if err == nil && addr.Zone() == "" {
+		return addr.String()
+	}
+	if word != "" {
+		v.Errorf("must be an IP address, not %.60q", word)
+	}
+	return ""
+}
+
+// Addresses reads a list of IP addresses.
+func Addresses(v value.Value) []string { return value.Each(v.Words(), Address) }
+
+// Domains reads a list of search domains.
+func Domains(v value.Value) []string {
+	return value.Each(v.Words(), func(v value.Value) string { return v.Match(domainForm, "a domain name") })
+}
+
+// Hosts reads a list of host names or addresses.
+func Hosts(v value.Value) []string {
+	return value.Each(v.Words(), func(v value.Value) string { return v.Match(hostForm, "a host name or an address") })
+}
+
+// prefix reads an address with a prefix length or a netmask after a slash.
+func prefix(v value.Value) netip.Prefix {
+	word := v.Word()
+	address, mask, _ := strings.Cut(word, "/")
+	if m, err := netip.ParseAddr(mask); err == nil {
+		if ones, bits := net.IPMask(m.AsSlice()).Size(); bits != 0 {
+			mask = strconv.Itoa(ones)
+		}
+	}
+	p, err := netip.ParsePrefix(address + "/" + mask)
+	if err != nil {
+		v.Errorf("must be an address with its prefix length, such as 192.168.1.10/24, not %.60q", word)
+	}
+	return p
+}
+
+// destination reads a network or one address. It is empty for the default route.
+func destination(v value.Value) string {
+	switch word := v.Word(); {
+	case word == "default":
+		return ""
+	case !strings.Contains(word, "/"):
+		return Address(v)
+	}
+	return prefix(v).Masked().String()
+}
+
+func mac(v value.Value) string {
+	word := v.Word()
+	address, err := net.ParseMAC(word)
+	if err != nil && word != "" {
+		v.Errorf("must be a MAC address such as 52:54:00:12:34:56, not %.60q", word)
+	}
+	return address.String()
+}
+
+func linkID(v value.Value) string { return v.Match(idForm, "an interface's name") }
+
+func linkIDs(v value.Value) []string { return value.Each(v.Words(), linkID) }
+
+func linkName(v value.Value) string {
+	return v.Match(nameForm, "an interface's name of at most 15 characters")
+}
+
+func glob(v value.Value) string { return v.Match(globForm, "a name or a pattern") }
+
+func yesNo(v value.Value) string {
+	if v.Bool() {
+		return "yes"
+	}
+	return "no"
+}
+
+func number(lowest, highest int64) func(value.Value) string {
+	return func(v value.Value) string { return strconv.FormatInt(v.Int(lowest, highest), 10) }
+}
+
+var (
+	count  = number(0, math.MaxUint32)
+	mtu    = number(68, 65536)
+	vlanID = number(0, 4094)
+)
+
+// span reads a time, in the given unit if it has none.
+func span(unit string) func(value.Value) string {
+	return func(v value.Value) string {
+		word := v.Match(spanForm, "a time such as 100ms or 2s")
+		if word == "" || strings.HasSuffix(word, "s") {
+			return word
+		}
+		return word + unit
+	}
+}
+
+func choice(choices ...string) func(value.Value) string {
+	return func(v value.Value) string { return v.OneOf(choices...) }
+}
+
+// numbered is a choice that the kernel also takes by its index.
+func numbered(choices ...string) func(value.Value) string {
+	return func(v value.Value) string {
+		if i, err := strconv.Atoi(v.Word()); err == nil && i >= 0 && i < len(choices) {
+			return choices[i]
+		}
+		return v.OneOf(choices...)
+	}
+}
+
+// set returns a reader that stores one of networkd's options.
+func set(options unitfile.Options, name string, read func(value.Value) string) func(value.Value) {
+	return func(v value.Value) {
+		if !v.IsEmpty() {
+			options[name] = cmp.Or(read(v), options[name])
+		}
+	}
+}

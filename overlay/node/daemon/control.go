@@ -1,0 +1,123 @@
+//go:build linux
+
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+
+	"kiln/internal/layout"
+	"kiln/overlay/node/report"
+	"kiln/overlay/node/service"
+	"kiln/overlay/node/supervisor"
+	"kiln/overlay/node/upgrade"
+)
+
+// controlSocket lies in a folder that only root can enter.
+const (
+	controlDir    = layout.RunDir + "/control"
+	controlSocket = controlDir + "/socket"
+)
+
+var (
+	errNeedsRoot = errors.New("this needs root; run it with sudo")
+	errNoDaemon  = errors.New("kiln-node.service is not running; see journalctl -u kiln-node")
+)
+
+// ApplyOptions say what may be applied that otherwise is not.
+type ApplyOptions struct {
+	// Force changes settings that k3s cannot take back.
+	Force bool `json:"force"`
+	// KeepNetwork takes the config's network with no trial.
+	KeepNetwork bool `json:"keepNetwork"`
+}
+
+// request asks the loop to apply the config now.
+type request struct {
+	ApplyOptions
+	answer chan report.Report
+}
+
+func listen(ctx context.Context) (<-chan request, error) {
+	if err := errors.Join(os.RemoveAll(controlDir), os.MkdirAll(controlDir, 0o700)); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("unix", controlSocket)
+	if err != nil {
+		return nil, err
+	}
+	return accept(ctx, listener), nil
+}
+
+// accept takes requests until ctx ends.
+func accept(ctx context.Context, listener net.Listener) <-chan request {
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	requests := make(chan request)
+	// An error such as a lack of file descriptors passes.
+	go follow(ctx, "requests to apply the config", func(context.Context) error {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return err
+			}
+			go func() {
+				defer conn.Close()
+				r := request{answer: make(chan report.Report, 1)}
+				if json.NewDecoder(conn).Decode(&r) == nil {
+					requests <- r
+					_ = json.NewEncoder(conn).Encode(<-r.answer) // the caller may have gone
+				}
+			}()
+		}
+	})
+	return requests
+}
+
+// Apply has the daemon apply the config now, and returns its report once any restart has begun.
+func Apply(ctx context.Context, options ApplyOptions) (r report.Report, err error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", controlSocket)
+	if errors.Is(err, fs.ErrPermission) {
+		return r, errNeedsRoot
+	} else if err != nil {
+		return r, errNoDaemon
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := json.NewEncoder(conn).Encode(options); err != nil {
+		return r, err
+	}
+	if err := json.NewDecoder(conn).Decode(&r); err != nil {
+		return r, fmt.Errorf("kiln-node.service gave no answer: %w", err)
+	}
+	return r, nil
+}
+
+// Status returns the daemon's last report.
+func Status(ctx context.Context) (r report.Report, err error) {
+	text, err := os.ReadFile(statusFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, errNoDaemon
+	} else if err != nil {
+		return r, err
+	}
+	if err := json.Unmarshal(text, &r); err != nil {
+		return r, err
+	}
+	r.Upgrade.Phase = cmp.Or(upgrade.Phase(layout.RunDir), r.Upgrade.Phase)
+	// The daemon may be busy, or stopped.
+	if r.K3s.State == supervisor.StateRunning {
+		if unit, err := new(service.K3s).Unit(ctx); err == nil && !unit.Active {
+			r.K3s.State, r.K3s.Proven = supervisor.StateStarting, false
+			if unit.Stopped {
+				r.K3s.State = supervisor.StateStopped
+			}
+		}
+	}
+	return r, nil
+}

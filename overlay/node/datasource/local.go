@@ -1,0 +1,113 @@
+package datasource
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"kiln/internal/layout"
+	"kiln/overlay/config/plan"
+)
+
+// fwCfgDir holds what QEMU was given as -fw_cfg name=opt/kiln/NAME.
+const fwCfgDir = "/sys/firmware/qemu_fw_cfg/by_name/opt/kiln"
+
+// readLocal returns the first seed that needs no network, or nothing.
+func (l *loader) readLocal() ([]plan.Source, error) {
+	if _, err := os.Stat(l.path(fwCfgDir)); err == nil && l.adopts("fw_cfg", "fw_cfg") {
+		f, err := readNoCloud(func(name string) ([]byte, error) { return readFile(l.path(fwCfgDir + "/" + name + "/raw")) })
+		return localSources("fw_cfg", f, err)
+	}
+	drives := l.drives()
+	defer func() {
+		for _, d := range drives {
+			_ = d.file.Close() // It was only read.
+		}
+	}()
+	for _, kind := range []struct {
+		label, name string
+		read        func(getter) (files, error)
+	}{{"cidata", "nocloud", readNoCloud}, {"config-2", "configdrive", l.readConfigDrive}} {
+		labelled := slices.DeleteFunc(slices.Clone(drives), func(d *drive) bool { return !strings.EqualFold(d.label, kind.label) })
+		names := []string{kind.name}
+		if len(labelled) > 0 && labelled[0].iso {
+			names = append(names, "cdrom")
+		}
+		if len(labelled) == 0 || !l.adopts(kind.label, names...) {
+			continue
+		}
+		if len(labelled) > 1 {
+			return nil, fmt.Errorf("%s and %s are both labelled %s; detach one", labelled[0].name, labelled[1].name, kind.label)
+		}
+		f, err := kind.read(labelled[0].get)
+		return localSources(kind.label, f, err)
+	}
+	if slices.Contains(l.names, "cdrom") {
+		if sources, err := readCDROM(drives); sources != nil || err != nil {
+			return sources, err
+		}
+	}
+	return l.readBootPartition(drives)
+}
+
+// readBootPartition reads the NoCloud files that Raspberry Pi Imager writes to the disk's first partition.
+func (l *loader) readBootPartition(drives []*drive) ([]plan.Source, error) {
+	var boot layout.Boot
+	if text, err := os.ReadFile(l.path(layout.BootFile)); err != nil || json.Unmarshal(text, &boot) != nil {
+		return nil, nil //nolint:nilerr // An installer has no boot partition of its own.
+	}
+	i := slices.IndexFunc(drives, func(d *drive) bool { return d.name == boot.BootDevice })
+	if i < 0 {
+		return nil, nil
+	}
+	has := func(name string) bool { _, err := drives[i].get(name); return err == nil }
+	for _, name := range []string{"firstrun.sh", "rpi-preseed.toml", "custom.toml"} {
+		if has(name) {
+			l.warn(fmt.Errorf("%s on the boot partition is for Raspberry Pi OS, and is not read; "+
+				"put a config.yaml on KILN_CONFIG", name))
+		}
+	}
+	if !slices.ContainsFunc([]string{"user-data", "meta-data", "network-config"}, has) || !l.adopts("boot", "boot") {
+		return nil, nil
+	}
+	f, err := readNoCloud(drives[i].get)
+	if errors.Is(err, errNoUserData) {
+		// Imager writes none where only Wi-Fi was set.
+		err = nil
+	}
+	return localSources("boot", f, err)
+}
+
+func localSources(name string, f files, err error) ([]plan.Source, error) {
+	if err == nil {
+		return f.sources(name + "/"), nil
+	}
+	err = fmt.Errorf("cannot read the data source %s: %w", name, err)
+	if len(f.meta)+len(f.network) > 0 {
+		// These still let the owner in.
+		return f.sources(name + "/"), err
+	}
+	return nil, err
+}
+
+// readCDROM reads k3OS's source: user-data or config, on a disc of any label.
+func readCDROM(drives []*drive) ([]plan.Source, error) {
+	for _, d := range drives {
+		if !d.iso {
+			continue
+		}
+		for _, name := range []string{"user-data", "config"} {
+			user, err := d.get(name)
+			if errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			meta, metaErr := getter(d.get).optional("meta-data")
+			return localSources("cdrom", files{meta: meta, user: user}, errors.Join(err, metaErr))
+		}
+	}
+	return nil, nil
+}

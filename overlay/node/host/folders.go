@@ -1,0 +1,63 @@
+//go:build linux
+
+package host
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"kiln/internal/layout"
+	"kiln/internal/store"
+	"kiln/k3s"
+	"kiln/overlay/node/sources"
+)
+
+// serverDir holds the manifests. k3s closes it only if k3s makes it, and write_files may come first.
+const serverDir = "/var/lib/rancher/k3s/server"
+
+// closeConfigDirs makes the folders that take config root's alone, so that a file put there by hand
+// gives away no secret, whatever its mode.
+func (h *Host) closeConfigDirs(config *k3s.Config) error {
+	var faults []error
+	set := func(dir string, mode fs.FileMode, gid int) {
+		wanted := &store.Entry{Mode: fs.ModeDir | mode, UID: os.Geteuid(), GID: gid}
+		if old, _ := store.Stat(h.path(h.target(dir))); old == nil || old.IsDir() {
+			faults = append(faults, wanted.Put(h.path(h.target(dir))))
+		}
+	}
+	// The kubeconfig lies among k3s's config, and the login user may pass through to it.
+	if _, gid, err := h.owner(":" + layout.LoginUser); config == nil ||
+		config.Value("write-kubeconfig-mode")+config.Value("write-kubeconfig-group") == "" {
+		faults = append(faults, err)
+		set(k3s.ConfigDir, 0o710, gid)
+	} else {
+		// So may all who are meant to share it, and the other files must then keep them out.
+		faults = append(faults, h.closeFiles(k3s.ConfigDir, "k3s.yaml"))
+		set(k3s.ConfigDir, 0o711, os.Getegid())
+	}
+	set(k3s.DropinDir, 0o700, os.Getegid())
+	for _, dir := range sources.Dirs {
+		// The config partition has its modes from its mount.
+		if !within(dir, layout.ConfigMount) {
+			set(dir, 0o700, os.Getegid())
+		}
+	}
+	if _, err := os.Stat(h.path(serverDir)); err == nil {
+		set(serverDir, 0o700, os.Getegid())
+	}
+	return errors.Join(faults...)
+}
+
+// closeFiles leaves all that is in dir, but for one name, to its owner alone.
+func (h *Host) closeFiles(dir, but string) error {
+	entries, _ := os.ReadDir(h.path(dir)) // it may not be made yet
+	var faults []error
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err == nil && entry.Name() != but && entry.Type() != fs.ModeSymlink && info.Mode()&0o077 != 0 {
+			faults = append(faults, os.Chmod(h.path(dir, entry.Name()), info.Mode()&^0o077))
+		}
+	}
+	return errors.Join(faults...)
+}

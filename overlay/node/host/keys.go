@@ -1,0 +1,182 @@
+//go:build linux
+
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/crypto/ssh"
+
+	"kiln/internal/diag"
+	"kiln/internal/layout"
+	"kiln/internal/store"
+	"kiln/overlay/config/plan"
+)
+
+const (
+	keysDir = "/etc/ssh/authorized_keys.d"
+	// fetchedKeysFile maps each key URL to its last good answer.
+	fetchedKeysFile = layout.StateDir + "/keys.json"
+	maxKeysSize     = 1 << 20
+)
+
+func keyURLs(users []plan.User) []string {
+	var urls []string
+	for _, user := range users {
+		urls = append(urls, user.KeyURLs...)
+	}
+	slices.Sort(urls)
+	return slices.Compact(urls)
+}
+
+// applyKeys writes the keys that are known now, and fetches the others in the background until ctx ends.
+func (h *Host) applyKeys(ctx context.Context, users []plan.User, revoked []string) error {
+	h.keysLock.Lock()
+	defer h.keysLock.Unlock()
+	users = slices.Clone(users)
+	for i := range users {
+		users[i].Revoke(revoked)
+	}
+	if urls := keyURLs(users); !slices.Equal(urls, keyURLs(h.keyUsers)) {
+		if h.stopFetches != nil {
+			h.stopFetches()
+		}
+		h.keyFaults, h.freshKeys = map[string]error{}, map[string][]string{}
+		ctx, h.stopFetches = context.WithCancel(ctx)
+		for _, address := range urls {
+			go h.fetchKeys(ctx, address)
+		}
+	}
+	h.keyUsers, h.revokedKeys = users, revoked
+	return h.writeKeys()
+}
+
+// writeKeys writes every user's file, and remembers fresh answers. The caller holds keysLock.
+func (h *Host) writeKeys() error {
+	fetched := map[string][]string{}
+	err := store.Load(h.path(fetchedKeysFile), &fetched)
+	maps.Copy(fetched, h.freshKeys)
+	files := map[string]string{}
+	for _, user := range h.keyUsers {
+		for _, address := range user.KeyURLs {
+			user.Keys = slices.Concat(user.Keys, fetched[address])
+		}
+		if user.Revoke(h.revokedKeys); len(user.Keys) > 0 {
+			files[user.Name] = strings.Join(user.Keys, "\n") + "\n"
+		}
+	}
+	if len(h.freshKeys) > 0 {
+		err = store.Save(h.path(fetchedKeysFile), fetched)
+	}
+	return errors.Join(err, store.Mirror(h.path(keysDir), "*", files, 0o644))
+}
+
+func (h *Host) fetchKeys(ctx context.Context, address string) {
+	pace := backoff.NewExponentialBackOff()
+	pace.MaxInterval = 15 * time.Second
+	began := time.Now()
+	// Only the end of ctx stops the retries, so the outcome tells nothing.
+	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
+		if h.KeysTried != nil {
+			defer h.KeysTried()
+		}
+		keys, err := h.downloadKeys(ctx, address)
+		h.keysLock.Lock()
+		defer h.keysLock.Unlock()
+		if ctx.Err() != nil {
+			return struct{}{}, ctx.Err()
+		}
+		if err == nil {
+			log.Printf("fetched %d SSH keys from %s", len(keys), publicURL(address))
+			h.freshKeys[address] = keys
+			// Fetching again cannot mend a record of a newer format, which Apply reports.
+			if err = h.writeKeys(); errors.Is(err, store.ErrNewer) {
+				err = nil
+			}
+		}
+		// The first tries of a boot come before the network, which is no fault.
+		if _, lookup := errors.AsType[*net.DNSError](err); time.Since(began) > leaseGrace || !lookup && !errors.Is(err, syscall.ENETUNREACH) {
+			h.keyFaults[address] = err
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0))
+}
+
+// KeyFaults reports the key URLs that have not answered in this boot.
+func (h *Host) KeyFaults() diag.List {
+	h.keysLock.Lock()
+	defer h.keysLock.Unlock()
+	var faults diag.List
+	for _, address := range slices.Sorted(maps.Keys(h.keyFaults)) {
+		if err := h.keyFaults[address]; err != nil {
+			faults.Warnf(diag.Pos{}, "cannot fetch SSH keys from %s, and will keep trying: %v", publicURL(address), err)
+		}
+	}
+	return faults
+}
+
+// publicURL drops the parts of a URL that may hold a secret.
+func publicURL(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return "a key URL"
+	}
+	return u.Scheme + "://" + u.Host + u.Path
+}
+
+func (h *Host) downloadKeys(ctx context.Context, address string) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, errors.New("the URL is not valid")
+	}
+	response, err := h.Client().Do(request)
+	if err != nil {
+		// The innermost cause names neither the URL nor a local port, which would differ at each try.
+		for errors.Unwrap(err) != nil {
+			err = errors.Unwrap(err)
+		}
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("the server answered %s", response.Status)
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxKeysSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(body) > maxKeysSize {
+		return nil, errors.New("the answer is over 1 MiB")
+	}
+	return parseKeys(string(body))
+}
+
+// parseKeys refuses an answer with text but no key, such as a captive portal's page, which must not
+// replace the remembered keys.
+func parseKeys(text string) ([]string, error) {
+	var keys []string
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line)); err == nil {
+			keys = append(keys, strings.TrimSpace(line))
+		}
+	}
+	if len(keys) == 0 && strings.TrimSpace(text) != "" {
+		return nil, errors.New("the answer holds no SSH key")
+	}
+	return keys, nil
+}

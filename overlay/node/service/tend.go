@@ -1,0 +1,135 @@
+//go:build linux
+
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"kiln/internal/diag"
+	"kiln/internal/kube"
+	"kiln/k3s"
+	"kiln/overlay/node/seed"
+	"kiln/overlay/node/supervisor"
+)
+
+// findings is what the work around k3s has to report.
+type findings struct {
+	lock                   sync.Mutex
+	prepared, moved, marks diag.List
+	addons                 []seed.Status
+}
+
+func (k *K3s) set(change func(*findings)) {
+	k.lock.Lock()
+	change(&k.findings)
+	k.lock.Unlock()
+	k.Changed()
+}
+
+// Findings returns the states of the addons, and the faults met since k3s was last started.
+func (k *K3s) Findings() ([]seed.Status, diag.List) {
+	k.lock.Lock()
+	defer k.lock.Unlock()
+	return k.addons, slices.Concat(k.prepared, k.moved, k.marks)
+}
+
+// tend does the work that needs a running k3s, until it is stopped.
+func (k *K3s) tend(ctx context.Context, setup *supervisor.Setup) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	config := k.seedConfig(setup)
+	var group sync.WaitGroup
+	withClient := func(what string, work func(*kube.Client) error) {
+		group.Go(func() {
+			persist(ctx, what, func() error {
+				client, err := kube.Open(kubeconfig(setup.Config))
+				if err != nil {
+					return err
+				}
+				defer client.Close()
+				return work(client)
+			})
+		})
+	}
+	if setup.Config.ServesAPI() {
+		group.Go(func() {
+			persist(ctx, "look after hand-placed manifests", func() error {
+				return seed.Spare(ctx, config, func(moved diag.List) {
+					log.Print(moved)
+					k.set(func(f *findings) { f.moved = moved })
+				})
+			})
+		})
+		withClient("watch the addons", func(client *kube.Client) error {
+			return seed.Watch(ctx, config, client, func(addons []seed.Status) { k.set(func(f *findings) { f.addons = addons }) })
+		})
+	}
+	if !setup.Config.Bool("disable-agent") {
+		// What a trial writes to the cluster may be thrown away, so nothing is recorded as done.
+		if !k.Hold {
+			withClient("update the node's labels and taints", func(client *kube.Client) error {
+				return k.updateMarks(ctx, client, config.NodeName, setup.Config)
+			})
+		}
+		withClient("follow the Node object", func(client *kube.Client) error {
+			for logged := ""; ctx.Err() == nil; {
+				// The pause does not grow: an agent outlasts its server's reboot, and a rollout then needs it.
+				err := k.Attend(ctx, client, config.NodeName, config.Server)
+				if fault := fmt.Sprint(err); err != nil && ctx.Err() == nil && fault != logged {
+					log.Printf("cannot follow the Node object: %s", diag.Printable(fault))
+					logged = fault
+				}
+				select {
+				case <-ctx.Done():
+				case <-time.After(rejoinPause):
+				}
+			}
+			return nil
+		})
+		withClient("pin the preloaded images", func(*kube.Client) error {
+			// The kubelet starts only after the images have been imported.
+			if !kubeletAnswers(ctx, setup.Config) {
+				return errNotYet
+			}
+			return seed.PinImages(ctx, config)
+		})
+	}
+	return func() {
+		cancel()
+		group.Wait()
+	}
+}
+
+const rejoinPause = 10 * time.Second
+
+var errNotYet = errors.New("not yet")
+
+func (k *K3s) updateMarks(ctx context.Context, client *kube.Client, name string, config *k3s.Config) error {
+	advice, err := syncMarks(ctx, "", client, name, config)
+	k.set(func(f *findings) { f.marks = advice })
+	if len(advice) > 0 || kube.IsNotFound(err) {
+		return errNotYet
+	}
+	return err
+}
+
+// persist repeats work, ever more rarely, until it succeeds or ctx ends.
+func persist(ctx context.Context, what string, work func() error) {
+	pace := backoff.NewExponentialBackOff()
+	pace.InitialInterval, pace.MaxInterval = 2*time.Second, 5*time.Minute
+	// The only failure is the end of ctx.
+	_, _ = backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, work() },
+		backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0),
+		backoff.WithNotify(func(err error, _ time.Duration) {
+			if !errors.Is(err, errNotYet) {
+				log.Printf("cannot %s yet: %s", what, diag.Printable(err.Error()))
+			}
+		}))
+}

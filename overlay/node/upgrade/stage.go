@@ -1,0 +1,222 @@
+//go:build linux
+
+package upgrade
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
+
+	"kiln/internal/fleet"
+	"kiln/internal/layout"
+	"kiln/internal/update"
+	"kiln/internal/verity"
+	"kiln/overlay/boot/bootpart"
+)
+
+// ErrRunning says that there is nothing to do.
+var ErrRunning = errors.New("the node already runs this image")
+
+var errOnTrial = errors.New("the running image is still on trial, and the other slot holds the last good one; wait for the trial to end, or run kiln-node rollback")
+
+// Options loosen the checks of an update.
+type Options struct {
+	AllowOlder bool
+	// Requested means that the wish has come through the Node object.
+	Requested bool
+	// Unsigned takes an update whatever its signature.
+	Unsigned bool
+}
+
+// Check returns why the node refuses an update, or nil.
+func (n *Node) Check(u *update.Update, o Options) error {
+	if err := u.Verify(n.PublicKeys); err != nil && !o.Unsigned {
+		return fmt.Errorf("%w; sign it with a key from signing.publicKeys, or copy it here as a file and add --unsigned", err)
+	}
+	r, err := n.Record()
+	switch {
+	case err != nil:
+		return err
+	case n.IsOnTrial(r):
+		return errOnTrial
+	case u.RootHash == n.Image.RootHash:
+		return ErrRunning
+	case o.Requested && !o.AllowOlder && !u.Follows(n.Image):
+		return fmt.Errorf("%s is not a later image than %s, so a rollout needs the signing key and --allow-older", u, n.Image)
+	}
+	return n.Admits(u.Summary, o.AllowOlder)
+}
+
+// Stage writes an update to the idle slot and the boot partition. The node does not boot it yet.
+// The image in that slot stays whole until all of the update has been fetched.
+func (n *Node) Stage(ctx context.Context, u *update.Update, o Options) error {
+	if err := n.Check(u, o); err != nil {
+		return err
+	}
+	slot, err := os.OpenFile(n.IdleSlot, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer slot.Close()
+	staged, err := os.OpenFile(n.stagingFile(), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer staged.Close()
+	if err := n.fetch(ctx, u, slot, staged); err != nil {
+		return err
+	}
+	if err := errors.Join(flush(slot), flush(staged)); err != nil {
+		return err
+	}
+	n.step("write the root")
+	if err := n.seal(ctx, slot, u.Root()); err != nil {
+		return err
+	}
+	files, err := stagedFiles(staged, u.BootFiles)
+	if err != nil {
+		return err
+	}
+	return n.UseBoot(func(p bootpart.Partition) error { return p.Add(layout.EntryName(u.RootHash), files) })
+}
+
+func (n *Node) fetch(ctx context.Context, u *update.Update, slot, staged *os.File) error {
+	running, err := os.Open(n.RunningSlot)
+	if err != nil {
+		return err
+	}
+	defer running.Close()
+	spool, room, err := n.openSpool(u)
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	n.SetPhase(fmt.Sprintf("%s %s", fleet.Fetching, u))
+	shown := int64(-1)
+	err = u.Fetch(ctx, update.Job{
+		Root: slot, Boot: staged, Seeds: n.seeds, Running: io.NewSectionReader(running, 0, n.Image.Root().HashOffset()),
+		Downloading: func(done, total int64) {
+			if percent := 100 * done / total / 5 * 5; percent != shown {
+				shown = percent
+				n.SetPhase(fmt.Sprintf("%s %s: %d%% of %s", fleet.Fetching, u, percent, humanize.IBytes(uint64(total))))
+			}
+		},
+		Spool: &update.Spool{Target: spool, Room: room, Complete: func() error {
+			n.SetPhase(fmt.Sprintf("writing %s to the idle slot", u))
+			return n.giveUpIdleSlot(slot, u.Root())
+		}},
+	})
+	if err != nil {
+		return err
+	}
+	return os.Remove(spool.Name())
+}
+
+// openSpool opens the file that holds an update's download, and removes any other update's.
+func (n *Node) openSpool(u *update.Update) (_ *os.File, room int64, _ error) {
+	prefix := filepath.Join(n.StateDir, "upgrade.pack-")
+	name := prefix + u.Pack.Digest.Hex
+	others, _ := filepath.Glob(prefix + "*") // the pattern is sound
+	for _, other := range others {
+		if other != name {
+			if err := os.Remove(other); err != nil {
+				return nil, 0, err
+			}
+		}
+	}
+	var disk unix.Statfs_t
+	if err := unix.Statfs(n.StateDir, &disk); err != nil {
+		return nil, 0, err
+	}
+	f, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
+	return f, int64(disk.Bavail) * disk.Bsize, err
+}
+
+func (n *Node) giveUpIdleSlot(slot *os.File, next verity.Volume) error {
+	if err := n.change("give up the idle slot", func(r *Record) { r.Previous, r.Trial = nil, nil }); err != nil {
+		return err
+	}
+	if err := n.UseBoot(func(p bootpart.Partition) error { return p.Prune(n.entry()) }); err != nil {
+		return err
+	}
+	return n.disown(slot, next)
+}
+
+// disown wipes the top of the hash tree of whatever root the slot holds. The init knows a slot by
+// that block, which a smaller root would leave standing.
+func (n *Node) disown(slot *os.File, next verity.Volume) error {
+	const erofsMagic = 0xe0f5e1e2
+	super := make([]byte, 40)
+	if _, err := slot.ReadAt(super, 1024); err != nil {
+		return err
+	}
+	top := (int64(binary.LittleEndian.Uint32(super[36:])) + 1) * verity.BlockSize
+	if binary.LittleEndian.Uint32(super) != erofsMagic || top < next.HashOffset() || top >= n.SlotSize {
+		return nil
+	}
+	if _, err := slot.WriteAt(make([]byte, verity.BlockSize), top); err != nil {
+		return err
+	}
+	defer n.step("wipe the old hash")
+	return slot.Sync()
+}
+
+// seeds offers the boot files that the node has.
+func (n *Node) seeds(offer func(io.Reader) error) error {
+	return n.UseBoot(func(p bootpart.Partition) error {
+		for _, name := range p.Files() {
+			f, err := os.Open(name)
+			if err != nil {
+				return err
+			}
+			if err := errors.Join(offer(f), f.Close()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// flush writes a file out and drops it from memory, so that what is read next comes from the disk.
+func flush(f *os.File) error {
+	return errors.Join(f.Sync(), unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
+}
+
+// seal builds the hash tree from what the disk really holds.
+func (n *Node) seal(ctx context.Context, slot *os.File, want verity.Volume) error {
+	got, err := verity.Append(ctx, slot, slot, want.DataBlocks)
+	if err != nil {
+		return err
+	}
+	if got != want {
+		return errors.New("the idle slot does not read back as the update's root; try again, and if this stays, the disk is failing")
+	}
+	defer n.step("write the hash tree")
+	return slot.Sync()
+}
+
+// stagedFiles checks the boot files in the staging file.
+func stagedFiles(staged io.ReaderAt, listed []update.BootFile) (files []bootpart.File, _ error) {
+	var offset int64
+	for _, f := range listed {
+		sum := sha256.New()
+		if _, err := io.Copy(sum, io.NewSectionReader(staged, offset, f.Size)); err != nil {
+			return nil, err
+		}
+		if hex.EncodeToString(sum.Sum(nil)) != f.SHA256 {
+			return nil, fmt.Errorf("the boot file %s does not match its hash", f.Path)
+		}
+		files = append(files, bootpart.File{Path: f.Path, Content: io.NewSectionReader(staged, offset, f.Size)})
+		offset += f.Size
+	}
+	return files, nil
+}
