@@ -19,8 +19,9 @@ import (
 func manual(t *testing.T) map[string]string {
 	t.Helper()
 	files, _ := filepath.Glob("../../docs/*.md")
+	reference, _ := filepath.Glob("../../docs/reference/*.md")
 	pages := map[string]string{}
-	for _, file := range append(files, "../../README.md") {
+	for _, file := range slices.Concat(files, reference, []string{"../../README.md"}) {
 		text, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
