@@ -1,4 +1,3 @@
-// Package k3s holds what kiln knows about k3s: its components, its flags and how it reads its config.
 package k3s
 
 import "slices"
@@ -12,6 +11,8 @@ type Component struct {
 	Manifests []string
 	// Images are the last path elements of its official images' repositories, past and present.
 	Images []string
+	// PodLabel is a label of its pods, as key and value, if they keep nothing of worth in an emptyDir.
+	PodLabel [2]string
 	// Needs are the components that it cannot work without.
 	Needs []string
 	// SinceMinor is the first Kubernetes 1.x release of k3s that has it, or 0 for all.
@@ -28,6 +29,7 @@ var catalogue = []Component{
 	},
 	{
 		Name: "metrics-server", Images: []string{"mirrored-metrics-server", "metrics-server"},
+		PodLabel: [2]string{"k8s-app", "metrics-server"},
 		Manifests: []string{
 			"metrics-server/aggregated-metrics-reader.yaml", "metrics-server/auth-delegator.yaml",
 			"metrics-server/auth-reader.yaml", "metrics-server/metrics-apiservice.yaml",
@@ -37,7 +39,8 @@ var catalogue = []Component{
 	},
 	{
 		Name: "traefik", Manifests: []string{"traefik.yaml"}, Needs: []string{"helm-controller"},
-		Images: []string{"mirrored-library-traefik", "library-traefik"},
+		Images:   []string{"mirrored-library-traefik", "library-traefik"},
+		PodLabel: [2]string{"app.kubernetes.io/name", "traefik"},
 	},
 	{Name: "servicelb", Images: []string{"klipper-lb"}},
 	{Name: "runtimes", Manifests: []string{"runtimes.yaml"}},
@@ -46,22 +49,29 @@ var catalogue = []Component{
 	{Name: "gateway-api-crd", Manifests: []string{"gateway-api-crd.yaml"}, Needs: []string{"helm-controller"}, SinceMinor: 37},
 }
 
-// Components returns the catalogue.
-func Components() []Component { return slices.Clone(catalogue) }
-
-// ComponentNames returns the names in the catalogue.
-func ComponentNames() []string {
-	names := make([]string, len(catalogue))
-	for i, c := range catalogue {
+// ComponentNames returns the names of its components.
+func (d *Distribution) ComponentNames() []string {
+	names := make([]string, len(d.Components))
+	for i, c := range d.Components {
 		names[i] = c.Name
 	}
 	return names
 }
 
+// Included returns the components of the given names.
+func (d *Distribution) Included(names []string) []Component {
+	return slices.DeleteFunc(slices.Clone(d.Components), func(c Component) bool { return !slices.Contains(names, c.Name) })
+}
+
+// Omitted returns the components that an image with the given ones leaves out.
+func (d *Distribution) Omitted(names []string) []Component {
+	return slices.DeleteFunc(slices.Clone(d.Components), func(c Component) bool { return slices.Contains(names, c.Name) })
+}
+
 // WithDefaults adds to a spec's components the one that is on unless config turns it off: flannel
 // enforces no NetworkPolicy, and a policy that is accepted and ignored is an open door.
-func WithDefaults(components []string, flannel string) []string {
-	if EnforcesNetworkPolicy(components, flannel) {
+func (d *Distribution) WithDefaults(components []string, flannel string) []string {
+	if EnforcesNetworkPolicy(components, flannel) || !slices.Contains(d.ComponentNames(), networkPolicy) {
 		return components
 	}
 	return append(slices.Clone(components), networkPolicy)
@@ -72,7 +82,8 @@ func EnforcesNetworkPolicy(components []string, flannel string) bool {
 	return flannel == "none" || slices.Contains(components, networkPolicy)
 }
 
-// Omitted returns the components that an image with the given ones leaves out.
-func Omitted(included []string) []Component {
-	return slices.DeleteFunc(Components(), func(c Component) bool { return slices.Contains(included, c.Name) })
+// IsDisposable reports whether a pod is one of the distribution's own, which loses nothing with its emptyDir.
+func (d *Distribution) IsDisposable(namespace string, labels map[string]string) bool {
+	owns := func(c Component) bool { return c.PodLabel[0] != "" && labels[c.PodLabel[0]] == c.PodLabel[1] }
+	return labels[HelmJobLabel] != "" || namespace == "kube-system" && slices.ContainsFunc(d.Components, owns)
 }

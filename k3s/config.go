@@ -10,7 +10,9 @@ import (
 
 // Config is how a node runs k3s. It survives a trip through JSON, secrets included.
 type Config struct {
-	Role Role `json:"role"`
+	// Product names the distribution. Empty means k3s.
+	Product flags.Product `json:"distribution,omitempty"`
+	Role    Role          `json:"role"`
 	// Args is the command line after the program's name. It holds no secret.
 	Args []string `json:"args"`
 	// Dropins maps a file name in DropinDir to its text. The files may hold secrets.

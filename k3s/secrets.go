@@ -34,16 +34,24 @@ func (c *Config) Masked() *Config {
 	return &masked
 }
 
+// Secret is a value of a setting that takes a secret.
+type Secret struct {
+	Pair
+	// IsURL says that the value is an address, of which only a login is secret.
+	IsURL bool
+}
+
 // Secrets returns every value of a setting that takes a secret, overridden ones too.
-func (c *Config) Secrets() []Pair {
-	var found []Pair
+func (c *Config) Secrets() []Secret {
+	var found []Secret
 	for _, name := range slices.Sorted(maps.Keys(c.Settings)) {
 		if flag, _ := flags.Lookup(name); !flag.Secret {
 			continue
 		}
+		isURL := name == "datastore-endpoint" || name == "etcd-s3-proxy"
 		for _, a := range slices.Concat(c.Settings[name].Overridden, c.Settings[name].Sources) {
 			for _, value := range a.Values {
-				found = append(found, Pair{name, value, a.Pos})
+				found = append(found, Secret{Pair{name, value, a.Pos}, isURL})
 			}
 		}
 	}

@@ -4,27 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/netip"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	"kiln/k3s/flags"
 )
-
-// Kubeconfig is where a server leaves the admin's kubeconfig, or a link to it.
-const Kubeconfig = ConfigDir + "/k3s.yaml"
-
-// DataDir returns k3s's data folder.
-func (c *Config) DataDir() string {
-	if dir := c.Value("data-dir"); path.IsAbs(dir) {
-		return dir
-	}
-	return "/var/lib/rancher/k3s"
-}
-
-// ServesAPI reports whether the node runs an API server.
-func (c *Config) ServesAPI() bool { return c.Role == Server && !c.Bool("disable-apiserver") }
 
 // SecludedFlags returns the flags with which a server's API serves none but the server itself. It
 // moves to a port that only kubeconfig names, while pods and agents are still told the usual one.
@@ -37,9 +22,6 @@ func (c *Config) SecludedFlags(kubeconfig string) []string {
 		"--apiserver-port=" + cmp.Or(c.Value("apiserver-port"), strconv.Itoa(port+1)),
 	}
 }
-
-// NodeArgsAnnotation is where k3s shows its settings on its Node object, with secrets masked.
-const NodeArgsAnnotation = "k3s.io/node-args"
 
 // alike are the flags that k3s calls critical: a server that differs in one cannot join. The list is
 // k3s's CriticalControlArgs, less the flags of components.
@@ -59,10 +41,10 @@ type ImageChoice struct {
 }
 
 // SharedSettings returns the settings that must be alike on all servers, as a server will have them
-// once it has moved between two images. It is nil if nodeArgs is not a server's NodeArgsAnnotation.
-func SharedSettings(nodeArgs string, from, to ImageChoice) map[string]string {
+// once it has moved between two images. It is nil if the annotations are not a server's Node's.
+func (d *Distribution) SharedSettings(annotations map[string]string, from, to ImageChoice) map[string]string {
 	var args []string
-	if json.Unmarshal([]byte(nodeArgs), &args) != nil || !slices.Contains(args, string(Server)) {
+	if json.Unmarshal([]byte(annotations[d.NodeArgsAnnotation]), &args) != nil || !slices.Contains(args, string(Server)) {
 		return nil
 	}
 	c := configOf(args)

@@ -1,0 +1,126 @@
+// Package k3s holds what kiln knows about k3s and RKE2. A Distribution describes the program, and a
+// Config answers questions about one node's settings, so that no other package names a flag or a path.
+package k3s
+
+import (
+	"net"
+	"strconv"
+
+	"kiln/internal/manifest"
+	"kiln/k3s/flags"
+)
+
+// Distribution describes a Kubernetes that is built on k3s. Its paths are those of a node.
+type Distribution struct {
+	// Name is that of its program, and of its column in the flag table.
+	Name flags.Product
+	// ConfigDir holds its config files and the admin's kubeconfig.
+	ConfigDir string
+	// DataDir is its data folder, unless a Config moves that.
+	DataDir string
+	// NodeDir holds the password and the ID by which a cluster knows a node.
+	NodeDir string
+	// BinDir holds it and the programs that it looks for on its PATH.
+	BinDir string
+	// ContainerdSocket is where its containerd listens.
+	ContainerdSocket string
+	// PodMounts start the paths of what containerd and the kubelet mount for pods.
+	PodMounts []string
+	// CNIPlugins are those that BinDir may hold.
+	CNIPlugins []string
+	// Unit is the systemd unit that runs it.
+	Unit string
+	// APIPort is where a server's API listens by default, and JoinPort where other nodes join it.
+	APIPort, JoinPort int
+	// EtcdMetrics is the URL of its etcd's metrics.
+	EtcdMetrics string
+	// EnvPrefix starts the names of its environment variables.
+	EnvPrefix string
+	// NodeArgsAnnotation is where it shows its settings on its Node object, with secrets masked.
+	NodeArgsAnnotation string
+	// PinLabel marks in containerd the images that it has imported.
+	PinLabel string
+	// Components are the parts that an image can leave out.
+	Components []Component
+	// CoreManifests are the packaged manifests that belong to no component.
+	CoreManifests []string
+	// FlannelBackends are the values of a spec's flannel.
+	FlannelBackends []string
+}
+
+// K3s describes k3s. Code that has an image or a Config asks that for its distribution instead.
+var K3s = &Distribution{
+	Name:               flags.K3s,
+	ConfigDir:          "/etc/rancher/k3s",
+	DataDir:            "/var/lib/rancher/k3s",
+	NodeDir:            "/etc/rancher/node",
+	BinDir:             "/usr/lib/k3s/bin",
+	ContainerdSocket:   "/run/k3s/containerd/containerd.sock",
+	PodMounts:          []string{"/run/k3s/", "/run/netns/cni-", "/var/lib/kubelet/pods/", "/var/lib/kubelet/plugins/"},
+	CNIPlugins:         []string{"bandwidth", "bridge", "firewall", "flannel", "host-local", "loopback", "portmap"},
+	Unit:               "k3s.service",
+	APIPort:            6443,
+	JoinPort:           6443,
+	EtcdMetrics:        "http://localhost:2381/metrics",
+	EnvPrefix:          "K3S_",
+	NodeArgsAnnotation: "k3s.io/node-args",
+	PinLabel:           "io.cattle.k3s.pinned",
+	Components:         catalogue,
+	CoreManifests:      []string{"ccm.yaml", "rolebindings.yaml"},
+	FlannelBackends:    []string{"none", "vxlan", "host-gw", "wireguard-native"},
+}
+
+// RKE2 holds only what it takes to explain the config of an RKE2 host.
+var RKE2 = &Distribution{
+	Name:      flags.RKE2,
+	ConfigDir: "/etc/rancher/rke2",
+	DataDir:   "/var/lib/rancher/rke2",
+	JoinPort:  9345,
+}
+
+// Named returns the distribution that a record names. Records that name none are k3s's.
+func Named(name string) *Distribution {
+	if name == string(RKE2.Name) {
+		return RKE2
+	}
+	return K3s
+}
+
+// Of returns the distribution of an image, or k3s if image is nil.
+func Of(_ *manifest.Manifest) *Distribution { return K3s }
+
+// ConfigFile is the first config file that it reads.
+func (d *Distribution) ConfigFile() string { return d.ConfigDir + "/config.yaml" }
+
+// DropinDir holds the config files that it reads after ConfigFile.
+func (d *Distribution) DropinDir() string { return d.ConfigFile() + ".d" }
+
+// RegistriesFile holds its mirrors and logins, unless a Config names another file.
+func (d *Distribution) RegistriesFile() string { return d.ConfigDir + "/registries.yaml" }
+
+// Kubeconfig is where a server leaves the admin's kubeconfig, or a link to it.
+func (d *Distribution) Kubeconfig() string { return d.ConfigDir + "/" + string(d.Name) + ".yaml" }
+
+// Program is the path of its binary.
+func (d *Distribution) Program() string { return d.BinDir + "/" + string(d.Name) }
+
+// ServerDir is Config.ServerDir where the data folder has not been moved.
+func (d *Distribution) ServerDir() string { return d.DataDir + "/server" }
+
+// Persisted lists the folders under /etc that must outlive a boot.
+func (d *Distribution) Persisted() []string { return []string{"/etc/cni", d.ConfigDir, d.NodeDir} }
+
+// JoinURL returns the address at which nodes join the server on host.
+func (d *Distribution) JoinURL(host string) string {
+	return "https://" + net.JoinHostPort(host, strconv.Itoa(d.JoinPort))
+}
+
+// SettingNames returns the keys of its config file that kiln knows.
+func (d *Distribution) SettingNames() (names []string) {
+	for _, f := range flags.All() {
+		if f.In(d.Name) {
+			names = append(names, f.Name)
+		}
+	}
+	return names
+}
