@@ -1,14 +1,10 @@
 package overlay
 
 import (
-	"cmp"
-	"encoding/json"
-	"slices"
-
 	"kiln/internal/diag"
 	"kiln/internal/manifest"
 	"kiln/k3s"
-	"kiln/overlay/config/cloudconfig"
+	"kiln/overlay/config"
 	"kiln/overlay/config/plan"
 	"kiln/overlay/config/preview"
 )
@@ -39,25 +35,19 @@ type Translation struct {
 func Translate(sources []Source, image *manifest.Manifest, onDisk ...k3s.File) *Translation {
 	list := make([]plan.Source, len(sources))
 	for i, s := range sources {
-		list[i] = plan.Source{Name: s.Name, Kind: cloudconfig.KindOf(s.Name, s.Data), Data: s.Data, Err: s.Err}
+		list[i] = plan.Source{Name: s.Name, Data: s.Data, Err: s.Err}
 	}
 	if len(sources) > 0 && sources[0].Baked {
-		sortSeed(list[1:])
+		list = append(list[:1], config.Identify(list[1:]...)...)
 	} else {
-		sortSeed(list)
+		list = config.Identify(list...)
 	}
-	p := cloudconfig.Translate(list, image, onDisk...)
+	p := config.Translate(list, image, onDisk...)
 	return &Translation{Diagnostics: p.Diagnostics, K3s: p.K3s.Config, plan: p}
 }
 
 // Schema returns the JSON Schema of a cloud-config.
-func Schema() ([]byte, error) { return json.MarshalIndent(cloudconfig.Schema(), "", " ") }
-
-// sortSeed puts the files that come with user data below it, as a node does, however they were named.
-func sortSeed(sources []plan.Source) {
-	rank := map[plan.Kind]int{plan.Cmdline: -4, plan.MetaData: -3, plan.NetworkConfig: -2, plan.VendorData: -1}
-	slices.SortStableFunc(sources, func(a, b plan.Source) int { return cmp.Compare(rank[a.Kind], rank[b.Kind]) })
-}
+func Schema() ([]byte, error) { return config.Schema() }
 
 // Disabled returns the components that the config turns off.
 func (t *Translation) Disabled() []string { return t.K3s.Disabled }
@@ -79,3 +69,9 @@ func (t *Translation) Summary(showSecrets bool) any { return preview.Of(t.plan, 
 
 // WriteFiles writes the files of the translation, secrets included, under dir as they are on a node.
 func (t *Translation) WriteFiles(dir string) error { return preview.Write(t.plan, dir) }
+
+// Secret is config.Secret.
+type Secret = config.Secret
+
+// Secrets is config.Secrets.
+func Secrets(s Source) []Secret { return config.Secrets(plan.Source{Name: s.Name, Data: s.Data}) }

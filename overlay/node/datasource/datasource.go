@@ -45,30 +45,6 @@ type Options struct {
 	MetadataURL string
 }
 
-// none, as a name, turns off the detection of clouds.
-const none = "none"
-
-var (
-	localNames = []string{"boot", "cdrom", "configdrive", "fw_cfg", "nocloud"}
-	aliases    = map[string]string{
-		"ec2": "aws", "gce": "gcp", "cidata": "nocloud", "nocloud-net": "nocloud",
-		"config-drive": "configdrive", "config_drive": "configdrive", "fwcfg": "fw_cfg", "qemu": "fw_cfg",
-	}
-)
-
-// Names returns the names that a config can give, other spellings last.
-func Names() []string {
-	names := append(slices.Clone(localNames), none)
-	for _, c := range clouds {
-		names = append(names, c.name)
-	}
-	for alias := range aliases {
-		names = append(names, alias)
-	}
-	slices.Sort(names[len(names)-len(aliases):])
-	return names
-}
-
 // seed is what one data source gave.
 type seed struct {
 	// Key is "local", a cloud's name or a URL.
@@ -99,7 +75,7 @@ func Load(ctx context.Context, opts Options) ([]plan.Source, error) {
 			l.urls = append(l.urls, name)
 		} else {
 			name = strings.ToLower(name)
-			l.names = append(l.names, cmp.Or(aliases[name], name))
+			l.names = append(l.names, cmp.Or(plan.SourceAliases[name], name))
 		}
 	}
 	if err := store.Load(filepath.Join(l.Dir, keptFile), &l.kept); err != nil {
@@ -142,7 +118,7 @@ func (l *loader) adopts(prefix string, names ...string) bool {
 }
 
 func (l *loader) namesLocal() bool {
-	return slices.ContainsFunc(l.names, func(name string) bool { return slices.Contains(localNames, name) })
+	return slices.ContainsFunc(l.names, func(name string) bool { return slices.Contains(plan.LocalSources, name) })
 }
 
 // errOffline stands for a request that Options.Network did not allow.
@@ -194,7 +170,7 @@ func (l *loader) loadCloud(ctx context.Context, hasOther bool) ([]plan.Source, e
 		return nil, nil
 	}
 	i := slices.IndexFunc(clouds, func(c cloud) bool { return c.detect(l.dmi) })
-	if i >= 0 && !slices.Contains(l.names, none) && l.adopts(clouds[i].name, clouds[i].name) {
+	if i >= 0 && !slices.Contains(l.names, plan.NoDetection) && l.adopts(clouds[i].name, clouds[i].name) {
 		candidates = slices.Insert(slices.DeleteFunc(candidates, func(c cloud) bool { return c.name == clouds[i].name }), 0, clouds[i])
 	}
 	var errs []error

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 )
 
@@ -65,18 +64,6 @@ type statusError struct {
 
 func (e statusError) Error() string {
 	return fmt.Sprintf("the server answers %d %s for %s", e.code, http.StatusText(e.code), e.name)
-}
-
-// CanRead reports whether a URL names a web server or a file of the node.
-func CanRead(u *url.URL) bool {
-	return (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" || isFile(u) && strings.HasPrefix(u.Path, "/")
-}
-
-func isFile(u *url.URL) bool { return u.Scheme == "file" || u.Scheme == "" }
-
-// ShowURL leaves out the user and the query, which may be secrets.
-func ShowURL(u *url.URL) string {
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: cmp.Or(u.Path, "/")}).String()
 }
 
 // withoutURL drops the URL that net/http puts in its errors, since a query may hold a secret.

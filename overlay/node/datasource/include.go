@@ -14,9 +14,6 @@ import (
 	"kiln/overlay/config/plan"
 )
 
-// MaxIncludes is how many URLs a node's configs may include. Together they may hold as much as one config.
-const MaxIncludes = 32
-
 const includesFile = "includes.json"
 
 // included is the kept copy of an include.
@@ -50,11 +47,11 @@ func (l *loader) withIncludes(ctx context.Context, sources []plan.Source) ([]pla
 				err = tooLarge("what is included")
 			}
 			if err != nil {
-				errs = append(errs, fmt.Errorf("cannot include %s: %w", ShowURL(u), err))
+				errs = append(errs, fmt.Errorf("cannot include %s: %w", plan.ShowURL(u), err))
 				continue
 			}
 			used, more = append(used, content), true
-			sources = append(sources, plan.Source{Name: ShowURL(u), Kind: plan.Included, URL: include.URL, Data: content.Data})
+			sources = append(sources, plan.Source{Name: plan.ShowURL(u), Kind: plan.Included, URL: include.URL, Data: content.Data})
 		}
 	}
 	l.keepIncludes(used, kept)
@@ -71,7 +68,7 @@ func (l *loader) readInclude(
 	}
 	fresh := included{URL: include.URL, Instance: instance}
 	var err error
-	if isFile(u) {
+	if plan.IsFile(u) {
 		fresh.Data, err = readFile(l.path(u.Path))
 	} else {
 		fresh.Data, err = l.getSeed(ctx, include.URL, "")
@@ -82,7 +79,7 @@ func (l *loader) readInclude(
 	case i < 0:
 		return included{}, err
 	case !errors.Is(err, errOffline):
-		l.warn(fmt.Errorf("cannot include %s: %w; the copy from an earlier boot stands in", ShowURL(u), err))
+		l.warn(fmt.Errorf("cannot include %s: %w; the copy from an earlier boot stands in", plan.ShowURL(u), err))
 	}
 	return kept[i], nil
 }
@@ -96,7 +93,7 @@ func (l *loader) keepIncludes(used, kept []included) {
 	}
 	for _, old := range kept {
 		replaced := slices.ContainsFunc(used, func(content included) bool { return content.URL == old.URL })
-		if !replaced && len(all) < 2*MaxIncludes && size+len(old.Data) <= 2*yamldoc.MaxSize {
+		if !replaced && len(all) < 2*plan.MaxIncludes && size+len(old.Data) <= 2*yamldoc.MaxSize {
 			all, size = append(all, old), size+len(old.Data)
 		}
 	}

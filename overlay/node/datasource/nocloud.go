@@ -141,13 +141,13 @@ func (l *loader) readURL(ctx context.Context, address string) ([]plan.Source, er
 		address = strings.TrimSuffix(address, "/") + "/"
 	}
 	u, err := url.Parse(strings.ReplaceAll(address, "%s", ""))
-	if err != nil || u.Scheme != "" && !CanRead(u) {
+	if err != nil || u.Scheme != "" && !plan.CanRead(u) {
 		return nil, errors.New("cannot read the seed: its URL must start with http://, https:// or file://")
 	}
-	name := ShowURL(u)
+	name := plan.ShowURL(u)
 	get := getter(func(file string) ([]byte, error) {
 		switch {
-		case isFile(u):
+		case plan.IsFile(u):
 			return readFile(l.path(u.Path + file))
 		case strings.Contains(address, "%s"):
 			return l.getSeed(ctx, strings.ReplaceAll(address, "%s", file), file)

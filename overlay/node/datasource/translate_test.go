@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"kiln/overlay/config/cloudconfig"
+	"kiln/overlay/config"
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/datasource"
 )
@@ -30,7 +30,7 @@ func TestConfigDriveNetwork(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := cloudconfig.Translate(sources, nil)
+	p := config.Translate(sources, nil)
 	if len(p.Diagnostics) > 0 || p.Hostname != "node" || p.InstanceID != "42" {
 		t.Errorf("host name %q, instance %q\n%s", p.Hostname, p.InstanceID, p.Diagnostics)
 	}
@@ -48,7 +48,7 @@ func TestConfigDriveNetwork(t *testing.T) {
 func load(t *testing.T, options datasource.Options, local string) *plan.Plan {
 	t.Helper()
 	options.Translate = func(fetched []plan.Source) *plan.Plan {
-		return cloudconfig.Translate(append(slices.Clone(fetched), plan.Source{Name: "local", Data: []byte(local)}), nil)
+		return config.Translate(append(slices.Clone(fetched), plan.Source{Name: "local", Data: []byte(local)}), nil)
 	}
 	sources, err := datasource.Load(t.Context(), options)
 	if err != nil {

@@ -1,0 +1,185 @@
+package config
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"mime/multipart"
+	"mime/quotedprintable"
+	"net/textproto"
+	"regexp"
+	"strings"
+
+	"kiln/internal/diag"
+	"kiln/overlay/config/plan"
+)
+
+const maxParts = 100
+
+var (
+	// mimeStart matches headers among which is one of MIME's, after the line that starts a mail in an mbox file.
+	mimeStart = regexp.MustCompile(`(?i)^(\x{feff}?\s*(?:From .*\n)?)` +
+		`(?:[\w-]+:.*\n(?:[ \t].*\n)*)*?(?:content-type|mime-version):`)
+	boundaryForm = regexp.MustCompile(`(?i);\s*boundary\s*=\s*(?:"([^"]*)"|([^;\s]*))`)
+	gzipType     = regexp.MustCompile(`^application/(x-)?(g(un)?zip|compress)`)
+
+	errMIME = errors.New("is not a whole MIME message; check its boundary lines, " +
+		"and that a blank line follows each set of headers")
+	errJSONPatch = errors.New("is a JSON patch, which kiln does not apply; write the keys as a cloud-config")
+)
+
+// headersAt returns where the headers of a MIME message start, or -1. Like cloud-init, it looks at the first 4 KiB.
+func headersAt(data []byte) int {
+	if at := mimeStart.FindSubmatchIndex(data[:min(len(data), 4096)]); at != nil {
+		return at[3]
+	}
+	return -1
+}
+
+func isMIME(data []byte) bool { return headersAt(data) >= 0 }
+
+func (t *translator) readMIME(data []byte, depth int) {
+	body := bufio.NewReader(bytes.NewReader(data[max(headersAt(data), 0):]))
+	header, err := textproto.NewReader(body).ReadMIMEHeader()
+	if err != nil {
+		// The library's message quotes the line, which may hold a secret.
+		t.unreadable(errMIME)
+		return
+	}
+	t.readEntity(header, body, depth)
+}
+
+func (t *translator) readEntity(header textproto.MIMEHeader, body io.Reader, depth int) {
+	contentType := header.Get("Content-Type")
+	if depth > maxWrapping {
+		t.unreadable(errMIME)
+		return
+	}
+	if strings.HasPrefix(mediaType(contentType), "multipart/") {
+		t.readParts(multipart.NewReader(body, boundaryOf(contentType)), depth)
+		return
+	}
+	switch strings.ToLower(header.Get("Content-Transfer-Encoding")) {
+	case "base64":
+		body = base64.NewDecoder(base64.StdEncoding, body)
+	case "quoted-printable":
+		body = quotedprintable.NewReader(body)
+	}
+	data, err := io.ReadAll(body)
+	if err != nil {
+		t.unreadable(errMIME)
+		return
+	}
+	t.part.appends = mergeAppends.MatchString(header.Get("Merge-Type") + header.Get("X-Merge-Type"))
+	t.readTyped(mediaType(contentType), data, depth)
+}
+
+// mediaType reads a Content-Type as Python does, which minds no fault in the parameters and takes a
+// malformed type for plain text. Go's package mime refuses both.
+func mediaType(contentType string) string {
+	name, _, _ := strings.Cut(contentType, ";")
+	if strings.Count(name, "/") != 1 {
+		return "text/plain"
+	}
+	return strings.ToLower(strings.TrimSpace(name))
+}
+
+func boundaryOf(contentType string) string {
+	if m := boundaryForm.FindStringSubmatch(contentType); m != nil {
+		return m[1] + m[2]
+	}
+	return ""
+}
+
+// readTyped reads a part of a message or an archive.
+func (t *translator) readTyped(kind string, data []byte, depth int) {
+	if gzipType.MatchString(kind) {
+		kind = "application/gzip"
+	}
+	switch kind {
+	case "text/x-shellscript", "text/x-shellscript-per-instance", "text/x-shellscript-per-once":
+		// Tools give this type to parts of any form.
+		if formMark.Match(data) || jinjaHeader.MatchString(plainText(data)) || includeStart.Match(data) {
+			t.readUserData(data, depth)
+		} else {
+			t.addScript(plan.PhaseRun, true, data)
+		}
+	case "text/x-shellscript-per-boot":
+		t.addScript(plan.PhaseRun, false, data)
+	case "text/cloud-boothook":
+		t.addScript(plan.PhaseBoot, false, bytes.TrimPrefix(data, []byte("#cloud-boothook")))
+	case "text/x-include-url", "text/x-include-once-url":
+		t.readIncludes(plainText(data), depth+1)
+	case "text/cloud-config-archive":
+		t.readArchive(data, depth+1)
+	case "text/cloud-config-jsonp":
+		t.unreadable(errJSONPatch)
+	case "message/rfc822":
+		t.readMIME(data, depth+1)
+	case "text/cloud-config", "text/jinja2", "text/plain", "text/x-not-multipart", "text/yaml", "text/x-yaml", "application/yaml",
+		"application/x-yaml", "application/gzip", "application/octet-stream":
+		t.readUserData(data, depth)
+	default:
+		t.report.Warnf(t.whole(), "a part of type %.60s is ignored; use text/cloud-config or text/x-shellscript", kind)
+		t.searchText(plainText(data), "this part", func(int) diag.Pos { return t.whole() })
+	}
+}
+
+func (t *translator) readParts(reader *multipart.Reader, depth int) {
+	whole := t.part
+	for number := 1; ; number++ {
+		t.part = whole
+		p, err := reader.NextRawPart()
+		switch {
+		case err == io.EOF && number > 1: //nolint:errorlint // A wrapped EOF means that the last boundary is missing.
+			return
+		case err != nil:
+			t.unreadable(errMIME)
+			return
+		case !t.startInner(fmt.Sprintf("%s#%d", whole.layer.File, number)):
+			return
+		}
+		t.readEntity(p.Header, p, depth+1)
+	}
+}
+
+// startInner begins a part within another, unless there are too many.
+func (t *translator) startInner(name string) bool {
+	if len(t.parts) > maxParts {
+		t.unreadable(fmt.Errorf("has more than the limit of %d parts", maxParts))
+		return false
+	}
+	t.startPart(name)
+	return true
+}
+
+// readArchive reads a #cloud-config-archive: a YAML list of parts, each as text or with a type.
+func (t *translator) readArchive(data []byte, depth int) {
+	whole := t.part
+	roots, err := parse(whole.layer.File, data)
+	if err != nil {
+		t.unreadable(err)
+	}
+	for _, root := range roots {
+		for i, item := range t.report.Root(whole.layer.File, root).Items() {
+			if t.part = whole; !t.startInner(fmt.Sprintf("%s#%d", whole.layer.File, i+1)) {
+				return
+			}
+			content := item
+			if item.IsMap() {
+				content = item.Get("content")
+			}
+			if !content.IsScalar() {
+				t.holdK3s(item.At, "a part of an archive needs `content: |` and its text")
+			} else if data, ok := t.decode(content, item.Get("encoding")); ok {
+				t.part.appends = mergeAppends.MatchString(item.Get("merge-type").Word())
+				t.readTyped(mediaType(item.Get("type").Word()), data, depth)
+			} else {
+				t.plan.K3s.Broken = true
+			}
+		}
+	}
+}
