@@ -38,9 +38,9 @@ type commandLog struct {
 // maxRuns bounds the runs of a once-only command, which may itself be what takes the node down.
 const maxRuns = 2
 
-// patience is how long a phase may hold up the boot. Those before the network get less, as nobody
+// timeLimit is how long a phase may hold up the boot. Those before the network get less, as nobody
 // can log in to see what hangs.
-func patience(phase plan.Phase) time.Duration {
+func timeLimit(phase plan.Phase) time.Duration {
 	if phase == plan.PhaseRun {
 		return 10 * time.Minute
 	}
@@ -140,7 +140,7 @@ type outcome int
 
 const (
 	ended   outcome = iota
-	running         // past the boot's patience; another outcome follows
+	running         // past the time limit; another outcome follows
 	stopped         // kiln-node is ending first
 )
 
@@ -175,11 +175,11 @@ func (h *Host) runCommand(ctx context.Context, r run, settle func(outcome) error
 		case <-ctx.Done():
 			return stopped, errors.Join(ctx.Err(), settle(stopped))
 		case <-limit:
-			err := fmt.Errorf("it was still running after %v, and the boot went on", patience(r.Phase))
+			err := fmt.Errorf("it was still running after %v, and the boot went on", timeLimit(r.Phase))
 			return running, errors.Join(err, settle(running))
 		}
 	}
-	o, err := wait(time.After(patience(r.Phase)))
+	o, err := wait(time.After(timeLimit(r.Phase)))
 	if o == running {
 		go func() {
 			if _, err := wait(nil); err != nil {

@@ -18,15 +18,16 @@ import (
 	"kiln/internal/layout"
 	"kiln/internal/store"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/host/kept"
 )
 
-// A ledger says which files the config has written, so that they can follow their source. There are
+// A record says which files the config has written, so that they can follow their source. There are
 // two: one lasts as long as the files on state, the other for a boot.
-type ledger map[string]written
+type record map[string]written
 
 const (
-	lastingLedger = layout.StateDir + "/files.json"
-	bootLedger    = layout.RunDir + "/files.json"
+	lastingRecord = layout.StateDir + "/files.json"
+	bootRecord    = layout.RunDir + "/files.json"
 )
 
 // written is what the config did to one path.
@@ -56,25 +57,25 @@ func request(file plan.File) string {
 
 // lasts reports whether a file at path outlives a boot.
 func (h *Host) lasts(path string) bool {
-	return withinAny(path, h.Persist...) || !withinAny(path, "/etc", "/run", "/tmp")
+	return plan.Within(path, h.Persist...) || !plan.Within(path, "/etc", "/run", "/tmp")
 }
 
 // inMemory reports whether path is in the part of /etc that each boot makes anew.
-func (h *Host) inMemory(path string) bool { return within(path, "/etc") && !h.lasts(path) }
+func (h *Host) inMemory(path string) bool { return plan.Within(path, "/etc") && !h.lasts(path) }
 
 // Wrote reports whether content is what the config last wrote to path, on state.
 func (h *Host) Wrote(path string, content []byte) bool {
-	var lasting ledger
-	return store.Load(h.path(lastingLedger), &lasting) == nil && lasting[path].Sum == sum(content)
+	var lasting record
+	return store.Load(h.path(lastingRecord), &lasting) == nil && lasting[path].Sum == sum(content)
 }
 
-// ledgers is both ledgers while files are applied.
-type ledgers struct {
+// records is both records while files are applied.
+type records struct {
 	// lasting is nil if the files on state are to be left alone.
-	lasting, boot ledger
+	lasting, boot record
 }
 
-func (l ledgers) get(path string) (written, bool) {
+func (l records) get(path string) (written, bool) {
 	if entry, ok := l.boot[path]; ok {
 		return entry, true
 	}
@@ -82,24 +83,24 @@ func (l ledgers) get(path string) (written, bool) {
 	return entry, ok
 }
 
-func (l ledgers) remove(path string) {
+func (l records) remove(path string) {
 	delete(l.lasting, path)
 	delete(l.boot, path)
 }
 
-func (h *Host) enter(l ledgers, path string, entry written) {
+func (h *Host) enter(l records, path string, entry written) {
 	l.boot[path] = entry
 	if entry.Request = ""; h.lasts(path) {
 		l.lasting[path] = entry
 	}
 }
 
-func (h *Host) saveLedgers(l ledgers) error {
-	err := store.Save(h.path(bootLedger), l.boot)
+func (h *Host) saveRecords(l records) error {
+	err := store.Save(h.path(bootRecord), l.boot)
 	if l.lasting == nil {
 		return err
 	}
-	return errors.Join(err, store.Save(h.path(lastingLedger), l.lasting))
+	return errors.Join(err, store.Save(h.path(lastingRecord), l.lasting))
 }
 
 // applyFiles writes each file once a boot and whenever its source changes, and undoes those that the
@@ -111,9 +112,9 @@ func (h *Host) applyFiles(files []plan.File, mounts []plan.Mount, early bool) (c
 			faults.Add(diag.Pos{}, err)
 		}
 	}
-	l := ledgers{ledger{}, ledger{}}
-	note(store.Load(h.path(bootLedger), &l.boot))
-	if err := store.Load(h.path(lastingLedger), &l.lasting); err != nil {
+	l := records{record{}, record{}}
+	note(store.Load(h.path(bootRecord), &l.boot))
+	if err := store.Load(h.path(lastingRecord), &l.lasting); err != nil {
 		l.lasting = nil
 		faults.Errorf(diag.Pos{}, "the config's files on the state partition are left as they are: %v", err)
 	} else if early {
@@ -121,7 +122,7 @@ func (h *Host) applyFiles(files []plan.File, mounts []plan.Mount, early bool) (c
 	}
 	waits := func(path string) bool {
 		return l.lasting == nil && h.lasts(path) ||
-			slices.ContainsFunc(mounts, func(m plan.Mount) bool { return within(path, m.Path) && !h.System.Mounted(m.Path) })
+			slices.ContainsFunc(mounts, func(m plan.Mount) bool { return plan.Within(path, m.Path) && !h.System.Mounted(m.Path) })
 	}
 	files = slices.DeleteFunc(joinAppends(h.followLinks(files, early)), func(f plan.File) bool { return waits(f.Path) })
 	appends := map[string]bool{}
@@ -147,15 +148,15 @@ func (h *Host) applyFiles(files []plan.File, mounts []plan.Mount, early bool) (c
 	if len(due)+len(changed) > 0 {
 		written, writeFaults := h.writeFiles(due, l)
 		changed, faults = append(changed, written...), append(faults, writeFaults...)
-		note(h.saveLedgers(l))
+		note(h.saveRecords(l))
 	}
 	h.files = files
 	return slices.Compact(slices.Sorted(slices.Values(changed))), faults
 }
 
-// writeFiles enters new paths in the ledgers before it writes. After a power cut, the config's own
+// writeFiles enters new paths in the records before it writes. After a power cut, the config's own
 // file would otherwise be taken for the one to give back.
-func (h *Host) writeFiles(files []plan.File, l ledgers) (changed []string, faults diag.List) {
+func (h *Host) writeFiles(files []plan.File, l records) (changed []string, faults diag.List) {
 	fail := func(file plan.File, err error) {
 		faults.Errorf(file.At, "cannot write %s: %s", file.Path, writeFault(err))
 	}
@@ -173,7 +174,8 @@ func (h *Host) writeFiles(files []plan.File, l ledgers) (changed []string, fault
 		}
 		ready = append(ready, file)
 	}
-	unsaved, changes := h.saveLedgers(l), h.keptChanges
+	unsaved := h.saveRecords(l)
+	changes := func() map[string][]kept.Change { return kept.Changes(h.Root) }
 	if h.watched == nil { // no change can be added meanwhile
 		changes = sync.OnceValue(changes)
 	}

@@ -10,6 +10,7 @@ import (
 	"kiln/internal/layout"
 	"kiln/internal/store"
 	"kiln/k3s"
+	"kiln/overlay/config/plan"
 	"kiln/overlay/node/sources"
 )
 
@@ -27,7 +28,7 @@ func (h *Host) closeConfigDirs(config *k3s.Config) error {
 		}
 	}
 	// The kubeconfig lies among k3s's config, and the login user may pass through to it.
-	if _, gid, err := h.owner(":" + layout.LoginUser); config == nil ||
+	if _, gid, err := h.accounts().Owner(":" + layout.LoginUser); config == nil ||
 		config.Value("write-kubeconfig-mode")+config.Value("write-kubeconfig-group") == "" {
 		faults = append(faults, err)
 		set(k3s.ConfigDir, 0o710, gid)
@@ -39,7 +40,7 @@ func (h *Host) closeConfigDirs(config *k3s.Config) error {
 	set(k3s.DropinDir, 0o700, os.Getegid())
 	for _, dir := range sources.Dirs {
 		// The config partition has its modes from its mount.
-		if !within(dir, layout.ConfigMount) {
+		if !plan.Within(dir, layout.ConfigMount) {
 			set(dir, 0o700, os.Getegid())
 		}
 	}

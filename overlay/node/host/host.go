@@ -23,6 +23,9 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/store"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/host/accounts"
+	"kiln/overlay/node/host/kept"
+	"kiln/overlay/node/host/sshkeys"
 )
 
 // System is what a Host does other than read and write files.
@@ -43,6 +46,7 @@ type Host struct {
 	// KeysTried, if set, is called from another goroutine after each try of a key URL.
 	KeysTried func()
 
+	keys        sshkeys.Authorized
 	started     map[string]bool
 	environment atomic.Pointer[map[string]string]
 
@@ -57,19 +61,18 @@ type Host struct {
 	// there are no watchers: no once-only command runs.
 	watched  map[string]*store.Entry
 	watchers int
-
-	// keysLock guards the key files, which fetches write in the background.
-	keysLock    sync.Mutex
-	keyUsers    []plan.User
-	revokedKeys []string
-	freshKeys   map[string][]string
-	keyFaults   map[string]error
-	stopFetches context.CancelFunc
 }
 
 func (h *Host) path(elem ...string) string {
 	return filepath.Join(append([]string{h.Root}, elem...)...)
 }
+
+func (h *Host) accounts() accounts.DB {
+	return accounts.DB{Root: h.Root, Run: h.System.Run, Own: h.own}
+}
+
+// KeyFaults reports the key URLs that have not answered in this boot.
+func (h *Host) KeyFaults() diag.List { return h.keys.Faults() }
 
 // Apply brings users, files and services in line with p. It can be repeated, and goes on past faults.
 func (h *Host) Apply(ctx context.Context, p *plan.Plan) diag.List {
@@ -82,15 +85,17 @@ func (h *Host) Apply(ctx context.Context, p *plan.Plan) diag.List {
 	h.environment.Store(&p.Environment)
 	h.lock.Lock()
 	if h.restored == nil {
-		note(h.takeOver(ctx, p.Users))
+		h.keys.Root, h.keys.Client, h.keys.Tried = h.Root, h.Client(), h.KeysTried
+		note(h.resume(ctx, p.Users))
 	}
-	faults = slices.Concat(faults, h.restored.Faults, h.applyUsers(ctx, p.Users))
-	note(h.applyKeys(ctx, p.Users, p.RevokedKeys))
+	applied, userFaults := h.accounts().Apply(ctx, h.users, p.Users)
+	h.users, faults = applied, slices.Concat(faults, h.restored.Faults, userFaults)
+	note(h.keys.Apply(ctx, p.Users, p.RevokedKeys))
 	note(h.own(func() error { return h.setTimezone(p.Timezone) }, timezoneLink))
 	changed, fileFaults := h.applyFiles(p.Files, p.Mounts, false)
 	faults = append(faults, fileFaults...)
 	note(h.closeConfigDirs(p.K3s.Config))
-	note(h.updateKept(h.followConfig))
+	note(kept.Update(h.Root, h.followConfig))
 	h.lock.Unlock()
 
 	// once runs a program unless it has succeeded, and every plan since has asked for it.
@@ -156,7 +161,7 @@ const timezoneLink = "/etc/localtime"
 
 func (h *Host) setTimezone(zone string) error {
 	if zone == "" {
-		if len(h.keptChanges()[timezoneLink]) > 0 {
+		if len(kept.Changes(h.Root)[timezoneLink]) > 0 {
 			return nil
 		}
 		zone = "UTC"
@@ -170,15 +175,6 @@ func (h *Host) setTimezone(zone string) error {
 
 func link(target string) *store.Entry {
 	return &store.Entry{Mode: fs.ModeSymlink | fs.ModePerm, UID: os.Geteuid(), GID: os.Getegid(), Link: target}
-}
-
-// within reports whether path is dir or lies below it.
-func within(path, dir string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
-}
-
-func withinAny(path string, dirs ...string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return within(path, dir) })
 }
 
 // Linux is the System of a real node.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"os"
 	"os/exec"
 	"slices"
@@ -19,6 +18,7 @@ import (
 
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/host/hosttest"
+	"kiln/overlay/node/host/sshkeys"
 )
 
 func newHost(s *hosttest.System) *Host {
@@ -145,12 +145,12 @@ func TestUsers(t *testing.T) {
 	apply(t, h, plan.Plan{Users: []plan.User{rancher, ann}})
 	expectRan(t, s, add("ann", 1001), "chpasswd --encrypted < ann:$6$x")
 	s.Expect("/etc/sudoers.d/50-kiln", "ann ALL=(ALL) ALL\n")
-	s.Expect(keysDir+"/ann", "key two\n")
+	s.Expect(sshkeys.Dir+"/ann", "key two\n")
 
 	apply(t, h, plan.Plan{Users: []plan.User{rancher}})
 	expectRan(t, s, "chpasswd --encrypted < ann:*")
 	s.Expect("/etc/sudoers.d/50-kiln", hosttest.Absent)
-	s.Expect(keysDir+"/ann", hosttest.Absent)
+	s.Expect(sshkeys.Dir+"/ann", hosttest.Absent)
 
 	// Bob does not inherit Ann's id, and her files with it.
 	apply(t, newHost(s), plan.Plan{Users: []plan.User{{Name: "bob"}, {Name: "ann"}}})
@@ -162,7 +162,7 @@ func TestKeysAreRetriedAndRemembered(t *testing.T) {
 	if err := newHost(s).MakeIdentity(); err != nil {
 		t.Fatal(err)
 	}
-	key := s.Read(hostKeyDir + "/ssh_host_ed25519_key.pub")
+	key := s.Read(sshkeys.HostKeyDir + "/ssh_host_ed25519_key.pub")
 	var asked atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if asked.Add(1) == 2 {
@@ -182,12 +182,12 @@ func TestKeysAreRetriedAndRemembered(t *testing.T) {
 	}
 	h := newHost(s)
 	apply(t, h, p)
-	await(func() bool { return s.Read(keysDir+"/rancher") == key && len(h.KeyFaults()) == 0 })
+	await(func() bool { return s.Read(sshkeys.Dir+"/rancher") == key && len(h.KeyFaults()) == 0 })
 
 	h = reboot(s)
 	apply(t, h, p)
 	await(func() bool { return len(h.KeyFaults()) > 0 })
-	s.Expect(keysDir+"/rancher", key)
+	s.Expect(sshkeys.Dir+"/rancher", key)
 	if got := h.KeyFaults().String(); !strings.Contains(got, "holds no SSH key") || strings.Contains(got, "secret") {
 		t.Errorf("the faults are %q", got)
 	}
@@ -196,7 +196,7 @@ func TestKeysAreRetriedAndRemembered(t *testing.T) {
 func TestHostKeysSuitOpenSSHAndStay(t *testing.T) {
 	s := hosttest.New(t)
 	for _, kind := range []string{"ed25519", "ecdsa"} {
-		path := hostKeyDir + "/ssh_host_" + kind + "_key"
+		path := sshkeys.HostKeyDir + "/ssh_host_" + kind + "_key"
 		if err := newHost(s).MakeIdentity(); err != nil {
 			t.Fatal(err)
 		}
@@ -229,73 +229,5 @@ func TestCommands(t *testing.T) {
 			t.Errorf("the faults are %q, want one", faults)
 		}
 		s.Expect("/log", boot.want)
-	}
-}
-
-func TestOnlyBlankDisksAreFormatted(t *testing.T) {
-	zeros := strings.Repeat("\x00", 2<<20)
-	start := "systemctl start -- mnt-data.mount"
-	for _, c := range []struct {
-		name, disk string
-		format     bool
-		ran        []string
-		fault      string
-	}{
-		{"blank", zeros, true, []string{"mkfs.ext4 /dev/vdb", start}, ""},
-		{"not asked", zeros, false, nil, "is blank"},
-		{"a damaged file system", zeros[:70000] + "x" + zeros, true, []string{start}, ""},
-		{"a RAID member", zeros + "x" + zeros[:4096], true, []string{start}, ""},
-		{"missing", "", true, nil, "there is no /dev/vdb yet"},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			s := hosttest.New(t)
-			if c.disk != "" {
-				s.Write("/dev/vdb", c.disk)
-			}
-			err := newHost(s).Mount(t.Context(), []plan.Mount{{Device: "/dev/vdb", Path: "/mnt/data", Unit: "mnt-data.mount", Format: c.format}})
-			if (err == nil) != (c.fault == "") || !strings.Contains(fmt.Sprint(err), c.fault) {
-				t.Errorf("got %v, want %q", err, c.fault)
-			}
-			expectRan(t, s, c.ran...)
-		})
-	}
-}
-
-func TestRouter(t *testing.T) {
-	link := func(name string, addresses ...string) Link {
-		l := Link{Name: name, Physical: true, Carrier: true}
-		for _, a := range addresses {
-			l.Addresses = append(l.Addresses, netip.MustParseAddr(a))
-		}
-		return l
-	}
-	for _, c := range []struct {
-		name   string
-		links  []Link
-		routed string
-		alone  bool
-		want   string
-		after  time.Duration
-		ran    string
-	}{
-		{"a gateway", []Link{link("eth0", "10.0.0.2"), link("eth1", "fd00::2", "10.1.0.2")}, "eth1", true, "10.1.0.2", 0, ""},
-		{"no gateway", []Link{link("eth0", "fec0::2", "10.0.2.15")}, "", false, "10.0.2.15", routeGrace, "default dev eth0"},
-		{"another port may get one", []Link{link("eth0", "10.0.0.2"), link("eth1")}, "", false, "10.0.0.2", leaseGrace, "default dev eth0"},
-		{"no network", []Link{link("eth0")}, "", true, LoneAddress, leaseGrace, "type dummy"},
-		{"no network for a member", []Link{link("eth0")}, "", false, "", time.Hour, ""},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			s := hosttest.New(t)
-			s.Write("/proc/net/route", c.routed+"\t00000000\t0100000A\t0003\t0\t0\t1024\t00000000\t0\t0\t0\n")
-			r, got, waited := Router{Host: newHost(s)}, "", time.Duration(0)
-			for ; waited < time.Hour; waited += time.Second {
-				if got, _ = r.Address(t.Context(), c.links, time.Unix(1e9, 0).Add(waited), c.alone); got != "" {
-					break
-				}
-			}
-			if ran := strings.Join(s.Ran, "\n"); got != c.want || waited != c.after || !strings.Contains(ran, c.ran) || c.ran == "" && ran != "" {
-				t.Errorf("got %q after %v by %q, want %q after %v by %q", got, waited, ran, c.want, c.after, c.ran)
-			}
-		})
 	}
 }

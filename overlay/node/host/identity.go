@@ -4,12 +4,7 @@ package host
 
 import (
 	"bytes"
-	"crypto"
-	"crypto/ecdsa"
-	"crypto/ed25519"
-	"crypto/elliptic"
 	"crypto/rand"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
@@ -17,16 +12,14 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/crypto/ssh"
-
 	"kiln/internal/layout"
 	"kiln/internal/store"
+	"kiln/overlay/node/host/sshkeys"
 )
 
 const (
-	hostKeyDir = layout.StateDir + "/ssh"
-	nameFile   = layout.StateDir + "/hostname"
-	hostsFile  = "/etc/hosts"
+	nameFile  = layout.StateDir + "/hostname"
+	hostsFile = "/etc/hosts"
 	// hostsMark ends the line of /etc/hosts that holds the node's own name.
 	hostsMark = "# kiln"
 )
@@ -35,38 +28,7 @@ var ownHostsLine = regexp.MustCompile(`(?m)^.*` + hostsMark + `$\n?`)
 
 // MakeIdentity makes what must differ between two nodes from one image, where it is missing.
 func (h *Host) MakeIdentity() error {
-	return errors.Join(
-		h.makeHostKey("ed25519", func() (crypto.Signer, error) {
-			_, key, err := ed25519.GenerateKey(rand.Reader)
-			return key, err
-		}),
-		h.makeHostKey("ecdsa", func() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }),
-		h.makeInitiatorName(),
-	)
-}
-
-func (h *Host) makeHostKey(kind string, generate func() (crypto.Signer, error)) error {
-	path := h.path(hostKeyDir, "ssh_host_"+kind+"_key")
-	if _, err := os.Stat(path); err == nil {
-		return nil
-	}
-	key, err := generate()
-	if err != nil {
-		return err
-	}
-	private, err := ssh.MarshalPrivateKey(key, "")
-	if err != nil {
-		return err
-	}
-	public, err := ssh.NewPublicKey(key.Public())
-	if err != nil {
-		return err
-	}
-	// The private key comes last: it is the sign that the pair is whole.
-	if err := store.Write(path+".pub", ssh.MarshalAuthorizedKey(public), 0o644); err != nil {
-		return err
-	}
-	return store.Write(path, pem.EncodeToMemory(private), 0o600)
+	return errors.Join(sshkeys.MakeHostKeys(h.Root), h.makeInitiatorName())
 }
 
 func (h *Host) makeInitiatorName() error {

@@ -15,6 +15,7 @@ import (
 
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/host/hosttest"
+	"kiln/overlay/node/host/sshkeys"
 )
 
 func needRoot(t *testing.T) {
@@ -77,7 +78,7 @@ func expectIDs(t *testing.T, h *Host, file, want string) {
 	t.Helper()
 	for pair := range strings.FieldsSeq(want) {
 		name, id, _ := strings.Cut(pair, "=")
-		if row := h.lookup(file, name); row == nil || row[2] != id {
+		if row := h.accounts().Lookup(file, name); row == nil || row[2] != id {
 			t.Errorf("%s has %q, want %s", file, row, pair)
 		}
 	}
@@ -152,8 +153,8 @@ func TestARevokedKeyIsTakenFromWhatAURLServes(t *testing.T) {
 	}
 	apply(t, h, p)
 	<-tried
-	s.Expect(keysDir+"/rancher", other+"\n")
+	s.Expect(sshkeys.Dir+"/rancher", other+"\n")
 	p.RevokedKeys = append(p.RevokedKeys, server.URL)
 	apply(t, h, p)
-	s.Expect(keysDir+"/rancher", hosttest.Absent)
+	s.Expect(sshkeys.Dir+"/rancher", hosttest.Absent)
 }

@@ -13,6 +13,8 @@ import (
 	"kiln/internal/layout"
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/host/hosttest"
+	"kiln/overlay/node/host/kept"
+	"kiln/overlay/node/host/sshkeys"
 )
 
 // once adds a once-only script to a plan. It runs in the machine's root, so its paths have no leading slash.
@@ -79,23 +81,23 @@ sed -i s/a=1/a=2/ conf`, unit, strings.TrimPrefix(wanted, "/etc"), otherID()))
 	expectIs(t, s, "/etc/mode", fmt.Sprint("-rw------- ", otherID()))
 
 	p.Files = nil
-	h := serve(t, s, "two", p)
+	serve(t, s, "two", p)
 	s.Expect("/etc/hosts", "localhost\nregistry\n127.0.1.1 two # kiln\n")
 	s.Expect(unit, hosttest.Absent)
 	for path, want := range links {
 		expectIs(t, s, path, want)
 	}
 
-	if h.Forget([]string{"/etc/fstab", "/etc/typo"}) == nil {
+	if kept.Forget(s.Root, []string{"/etc/fstab", "/etc/typo"}) == nil {
 		t.Error("a path with no change was forgotten")
 	}
-	must(t, h.Forget(strings.Fields("/etc/gone /etc/moved /etc/systemd /etc/conf /etc/mode /etc/localtime")))
-	if list, err := h.Kept(); fmt.Sprint(list) != "[{/etc/fstab changed} {/etc/hosts changed}]" {
+	must(t, kept.Forget(s.Root, strings.Fields("/etc/gone /etc/moved /etc/systemd /etc/conf /etc/mode /etc/localtime")))
+	if list, err := kept.List(s.Root); fmt.Sprint(list) != "[{/etc/fstab changed} {/etc/hosts changed}]" {
 		t.Errorf("what is kept is %v, %v", list, err)
 	}
 	powerOn(t, s, image)
 	s.Expect("/etc/gone/a", "1")
-	must(t, h.Forget([]string{"/"}))
+	must(t, kept.Forget(s.Root, []string{"/"}))
 	s.Expect(layout.KeptFile, hosttest.Absent)
 }
 
@@ -122,7 +124,7 @@ func TestTheConfigsFilesKeepACommandsEditAndStillFollowTheConfig(t *testing.T) {
 		s.Expect(path, "ip: 10.0.0.2\nport: 1\n")
 		h := boot(path, "ip: ADDRESS\nport: 2\n")
 		s.Expect(path, "ip: 10.0.0.2\nport: 2\n")
-		if got := string(h.Edit(path)([]byte("ip: ADDRESS\nport: 3\n"))); got != "ip: 10.0.0.2\nport: 3\n" {
+		if got := string(kept.Edit(s.Root, path)([]byte("ip: ADDRESS\nport: 3\n"))); got != "ip: 10.0.0.2\nport: 3\n" {
 			t.Errorf("the edit of %s gives %q", path, got)
 		}
 		p := files(path, "ip: 10.9.9.9\n")
@@ -147,11 +149,11 @@ func TestACommandsAccountsLastAndTheConfigsDoNot(t *testing.T) {
 	expectIDs(t, newHost(s), "passwd", "ann=1001 bob=1002 upgraded=300")
 	p.Users = []plan.User{{Name: "cat"}}
 	h := serve(t, s, "n", p)
-	if expectIDs(t, h, "passwd", "cat=1003"); h.lookup("passwd", "ann") != nil {
+	if expectIDs(t, h, "passwd", "cat=1003"); h.accounts().Lookup("passwd", "ann") != nil {
 		t.Error("a user who was dropped while the node was off has an account")
 	}
 	powerOn(t, s, nil)
-	if got := h.lookup("group", "sudo")[3]; got != "rancher,bob" {
+	if got := h.accounts().Lookup("group", "sudo")[3]; got != "rancher,bob" {
 		t.Errorf("sudo has the members %s", got)
 	}
 }
@@ -187,7 +189,7 @@ func TestALiveApplyIsNotTakenForACommandsWork(t *testing.T) {
 	apply(t, h, plan.Plan{})
 	powerOn(t, s, image)
 	s.Expect("/etc/hosts", "first\nsecond\n")
-	for _, path := range []string{"/etc/motd", "/etc/hostname", keysDir + "/rancher", "/etc/sudoers.d/50-kiln"} {
+	for _, path := range []string{"/etc/motd", "/etc/hostname", sshkeys.Dir + "/rancher", "/etc/sudoers.d/50-kiln"} {
 		s.Expect(path, hosttest.Absent)
 	}
 }

@@ -4,7 +4,6 @@ package host
 
 import (
 	"fmt"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -52,16 +51,31 @@ func TestMountByLabel(t *testing.T) {
 	}
 }
 
-func TestABlankDiskIsPartitioned(t *testing.T) {
-	s := hosttest.New(t)
-	s.Write("/dev/vdb", strings.Repeat("\x00", 20<<20))
-	if err := newHost(s).partition(t.Context(), plan.Setup{Device: "/dev/vdb2", Disk: "/dev/vdb", Layout: []int{25,
-		75}}); err != nil {
-		t.Fatal(err)
-	}
-	out, err := exec.Command("partx", "--raw", "--noheadings", "--output=NR,START,SIZE",
-		s.Root+"/dev/vdb").CombinedOutput()
-	if err != nil || string(out) != "1 2048 5M\n2 12288 13M\n" {
-		t.Errorf("partx says %v\n%s", err, out)
+func TestOnlyBlankDisksAreFormatted(t *testing.T) {
+	zeros := strings.Repeat("\x00", 2<<20)
+	start := "systemctl start -- mnt-data.mount"
+	for _, c := range []struct {
+		name, disk string
+		format     bool
+		ran        []string
+		fault      string
+	}{
+		{"blank", zeros, true, []string{"mkfs.ext4 /dev/vdb", start}, ""},
+		{"not asked", zeros, false, nil, "is blank"},
+		{"a damaged file system", zeros[:70000] + "x" + zeros, true, []string{start}, ""},
+		{"a RAID member", zeros + "x" + zeros[:4096], true, []string{start}, ""},
+		{"missing", "", true, nil, "there is no /dev/vdb yet"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			s := hosttest.New(t)
+			if c.disk != "" {
+				s.Write("/dev/vdb", c.disk)
+			}
+			err := newHost(s).Mount(t.Context(), []plan.Mount{{Device: "/dev/vdb", Path: "/mnt/data", Unit: "mnt-data.mount", Format: c.format}})
+			if (err == nil) != (c.fault == "") || !strings.Contains(fmt.Sprint(err), c.fault) {
+				t.Errorf("got %v, want %q", err, c.fault)
+			}
+			expectRan(t, s, c.ran...)
+		})
 	}
 }

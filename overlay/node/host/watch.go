@@ -14,6 +14,9 @@ import (
 
 	"kiln/internal/store"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/host/accounts"
+	"kiln/overlay/node/host/kept"
+	"kiln/overlay/node/host/sshkeys"
 )
 
 // maxKeptSize bounds a kept file, as the record holds it whole.
@@ -21,7 +24,7 @@ const maxKeptSize = 8 << 20
 
 // neverKept are patterns for what kiln alone makes, and for the locks and backups of the account tools.
 var neverKept = []string{
-	"/etc/hostname", "/etc/issue", "/etc/machine-id", "/etc/sudoers.d/" + sudoersName,
+	"/etc/hostname", "/etc/issue", "/etc/machine-id", "/etc/sudoers.d/" + accounts.SudoersName,
 	"/etc/*-", "/etc/*.lock", "/etc/.tmp-*",
 }
 
@@ -87,7 +90,7 @@ func (h *Host) watchedPaths() (paths []string) {
 }
 
 func isNeverKept(path string) bool {
-	return within(path, keysDir) || slices.ContainsFunc(neverKept, func(pattern string) bool {
+	return plan.Within(path, sshkeys.Dir) || slices.ContainsFunc(neverKept, func(pattern string) bool {
 		matches, _ := filepath.Match(pattern, path) // the patterns are valid
 		return matches
 	})
@@ -112,24 +115,24 @@ func (h *Host) look(path string) *store.Entry {
 }
 
 // layerOf says what the config makes of a path.
-func (h *Host) layerOf(path string) layer {
+func (h *Host) layerOf(path string) kept.Layer {
 	switch i := slices.IndexFunc(h.files, func(f plan.File) bool { return f.Path == path }); {
 	case i < 0:
-		return overImage
+		return kept.OverImage
 	case h.files[i].Append:
-		return overAppend
+		return kept.OverAppend
 	}
-	return overFile
+	return kept.OverFile
 }
 
 // keep records how the paths differ from what was watched.
 func (h *Host) keep(paths []string) error {
 	var faults []error
-	found := map[string]change{}
+	found := map[string]kept.Change{}
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
 		before, seen := h.watched[path]
 		over := h.layerOf(path)
-		if isNeverKept(path) || !h.inMemory(path) && (!seen || over != overFile || !h.lasts(path)) {
+		if isNeverKept(path) || !h.inMemory(path) && (!seen || over != kept.OverFile || !h.lasts(path)) {
 			continue
 		}
 		switch now := h.look(path); {
@@ -138,20 +141,20 @@ func (h *Host) keep(paths []string) error {
 			faults = append(faults, fmt.Errorf("%s is not kept for the next boot, as it is no file, folder or link of "+
 				"at most %d MiB; make it under /var, and link to it", path, maxKeptSize>>20))
 		default:
-			found[path], h.watched[path] = change{before, now, over}, now
+			found[path], h.watched[path] = kept.Change{Before: before, After: now, Over: over}, now
 		}
 	}
 	if len(found) == 0 {
 		return errors.Join(faults...)
 	}
-	for _, t := range []idTable{usersTable, groupsTable} {
-		if c, ok := found["/etc/"+t.file]; ok && c.Before.IsFile() && c.After.IsFile() {
-			faults = append(faults, h.recordNewIDs(t, string(c.Before.Content), string(c.After.Content)))
+	for path, c := range found {
+		if c.Before.IsFile() && c.After.IsFile() {
+			faults = append(faults, h.accounts().RecordNew(path, c.Before.Content, c.After.Content))
 		}
 	}
-	return errors.Join(append(faults, h.updateKept(func(k *kept) {
+	return errors.Join(append(faults, kept.Update(h.Root, func(k *kept.Record) {
 		for path, c := range found {
-			k.add(path, c)
+			k.Add(path, c)
 		}
 		h.followConfig(k)
 	}))...)

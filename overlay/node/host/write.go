@@ -14,10 +14,11 @@ import (
 	"kiln/internal/layout"
 	"kiln/internal/store"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/host/kept"
 )
 
 const (
-	// maxOriginal keeps the ledgers small.
+	// maxOriginal keeps the records small.
 	maxOriginal = 1 << 20
 	// maxLinks is the kernel's own limit for one path.
 	maxLinks = 40
@@ -58,7 +59,7 @@ func (h *Host) followLinks(files []plan.File, early bool) (followed []plan.File)
 	writable := append([]string{"/etc", "/usr/local", "/tmp"}, layout.StateDirs...)
 	for _, file := range files {
 		if file.Append {
-			if target := h.target(file.Path); withinAny(target, writable...) {
+			if target := h.target(file.Path); plan.Within(target, writable...) {
 				file.Path = target
 			} else if early {
 				continue
@@ -69,13 +70,13 @@ func (h *Host) followLinks(files []plan.File, early bool) (followed []plan.File)
 	return followed
 }
 
-// setAside copies what a file is about to replace, and returns the file's first entry in the ledger.
+// setAside copies what a file is about to replace, and returns the file's first entry in the record.
 func (h *Host) setAside(file plan.File) (entry written, err error) {
 	if entry.Appended = file.Content; !file.Append {
 		entry = written{Sum: sum(file.Content)}
 	}
 	path, aside := h.path(file.Path), h.aside(file.Path)
-	if _, _, err := h.owner(file.Owner); err != nil {
+	if _, _, err := h.accounts().Owner(file.Owner); err != nil {
 		return entry, err
 	}
 	// A copy is left over where the config's file was edited by hand, and so stayed.
@@ -109,11 +110,16 @@ func (h *Host) setAside(file plan.File) (entry written, err error) {
 
 // asked returns base with the owner that the config asks for, and makes the file's folders.
 func (h *Host) asked(file plan.File, base store.Entry) (*store.Entry, error) {
-	uid, gid, err := h.owner(file.Owner)
+	uid, gid, err := h.accounts().Owner(file.Owner)
 	if err != nil {
 		return nil, err
 	}
-	base.UID, base.GID = mergeValue(-1, uid, base.UID), mergeValue(-1, gid, base.GID)
+	if uid >= 0 {
+		base.UID = uid
+	}
+	if gid >= 0 {
+		base.GID = gid
+	}
 	return &base, h.makeParents(file.Path, uid, gid)
 }
 
@@ -122,12 +128,12 @@ func newFile(file plan.File) store.Entry {
 }
 
 // replace writes a file, with what once-only commands have done to it.
-func (h *Host) replace(file plan.File, entry *written, changes []change) (allFit bool, err error) {
+func (h *Host) replace(file plan.File, entry *written, changes []kept.Change) (allFit bool, err error) {
 	wanted, err := h.asked(file, newFile(file))
 	if err != nil {
 		return false, err
 	}
-	if wanted, allFit = redoOnFile(file.Path, changes, wanted); wanted != nil {
+	if wanted, allFit = kept.RedoOnFile(file.Path, changes, wanted); wanted != nil {
 		entry.Sum = sum(wanted.Content)
 	}
 	return allFit, wanted.Put(h.path(file.Path))
@@ -170,7 +176,7 @@ func (h *Host) appendTo(file plan.File, entry *written) error {
 // makeParents gives new folders in a home to the file's owner, who could not use ~/.kube otherwise.
 func (h *Host) makeParents(path string, uid, gid int) error {
 	dir := filepath.Dir(path)
-	if _, err := os.Stat(h.path(dir)); err == nil || !within(dir, "/home") {
+	if _, err := os.Stat(h.path(dir)); err == nil || !plan.Within(dir, "/home") {
 		return nil
 	}
 	if err := h.makeParents(dir, uid, gid); err != nil {
@@ -236,13 +242,13 @@ func (h *Host) undoFile(name string, entry written) error {
 func (h *Host) release(name string, entry written, now *store.Entry) (ours bool, err error) {
 	ours = now == nil || now.IsFile() && (sum(now.Content) == entry.Sum ||
 		name == hostsFile && sum(ownHostsLine.ReplaceAll(now.Content, nil)) == entry.Sum)
-	if len(h.keptChanges()[name]) == 0 {
+	if len(kept.Changes(h.Root)[name]) == 0 {
 		return ours, nil
 	}
-	err = h.updateKept(func(k *kept) {
-		k.Changes[name] = slices.DeleteFunc(k.Changes[name], func(c change) bool {
-			ours = ours || c.Over == overFile && now.Equal(c.After)
-			return c.Over == overFile
+	err = kept.Update(h.Root, func(k *kept.Record) {
+		k.Changes[name] = slices.DeleteFunc(k.Changes[name], func(c kept.Change) bool {
+			ours = ours || c.Over == kept.OverFile && now.Equal(c.After)
+			return c.Over == kept.OverFile
 		})
 	})
 	return ours, err

@@ -122,10 +122,10 @@ func TestAppendDoesNotFollowAUsersLinkToAnothersFile(t *testing.T) {
 	s.Expect("/opt/rc", "root's\n")
 }
 
-func TestTheFirstReleasesLedgerStillGivesBack(t *testing.T) {
+func TestTheFirstReleasesRecordStillGivesBack(t *testing.T) {
 	s := hosttest.New(t)
 	s.Write("/opt/a", "new")
-	s.Write(lastingLedger, `{"format":1,"data":{"/opt/a":{"sum":"`+sum([]byte("new"))+`",
+	s.Write(lastingRecord, `{"format":1,"data":{"/opt/a":{"sum":"`+sum([]byte("new"))+`",
 		"before":{"content":"b2xk","mode":384}}}}`)
 	apply(t, newHost(s), plan.Plan{})
 	s.Expect("/opt/a", "old")
@@ -135,7 +135,7 @@ func TestTheFirstReleasesLedgerStillGivesBack(t *testing.T) {
 func TestNewerRecordsStay(t *testing.T) {
 	const newer = `{"format":2,"data":{}}`
 	s := hosttest.New(t)
-	records := []string{lastingLedger, fetchedKeysFile, instanceCommandsFile, usersTable.record, layout.KeptFile}
+	records := []string{lastingRecord, layout.StateDir + "/keys.json", instanceCommandsFile, layout.StateDir + "/users.json", layout.KeptFile}
 	for _, record := range records {
 		s.Write(record, newer)
 	}

@@ -1,6 +1,7 @@
 //go:build linux
 
-package host
+// Package sshkeys writes a node's SSH host keys and its users' authorized keys, some of which URLs serve.
+package sshkeys
 
 import (
 	"context"
@@ -14,6 +15,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -24,14 +26,32 @@ import (
 	"kiln/internal/layout"
 	"kiln/internal/store"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/route"
 )
 
 const (
-	keysDir = "/etc/ssh/authorized_keys.d"
+	// Dir holds a file for each user.
+	Dir = "/etc/ssh/authorized_keys.d"
 	// fetchedKeysFile maps each key URL to its last good answer.
 	fetchedKeysFile = layout.StateDir + "/keys.json"
 	maxKeysSize     = 1 << 20
 )
+
+// Authorized keeps the key files of the machine below Root.
+type Authorized struct {
+	Root   string
+	Client *http.Client
+	// Tried, if set, is called from another goroutine after each try of a URL.
+	Tried func()
+
+	// lock guards the rest and the key files, which fetches write in the background.
+	lock        sync.Mutex
+	users       []plan.User
+	revoked     []string
+	fresh       map[string][]string
+	faults      map[string]error
+	stopFetches context.CancelFunc
+}
 
 func keyURLs(users []plan.User) []string {
 	var urls []string
@@ -42,86 +62,87 @@ func keyURLs(users []plan.User) []string {
 	return slices.Compact(urls)
 }
 
-// applyKeys writes the keys that are known now, and fetches the others in the background until ctx ends.
-func (h *Host) applyKeys(ctx context.Context, users []plan.User, revoked []string) error {
-	h.keysLock.Lock()
-	defer h.keysLock.Unlock()
+// Apply writes the keys that are known now, and fetches the others in the background until ctx ends.
+func (a *Authorized) Apply(ctx context.Context, users []plan.User, revoked []string) error {
+	a.lock.Lock()
+	defer a.lock.Unlock()
 	users = slices.Clone(users)
 	for i := range users {
 		users[i].Revoke(revoked)
 	}
-	if urls := keyURLs(users); !slices.Equal(urls, keyURLs(h.keyUsers)) {
-		if h.stopFetches != nil {
-			h.stopFetches()
+	if urls := keyURLs(users); !slices.Equal(urls, keyURLs(a.users)) {
+		if a.stopFetches != nil {
+			a.stopFetches()
 		}
-		h.keyFaults, h.freshKeys = map[string]error{}, map[string][]string{}
-		ctx, h.stopFetches = context.WithCancel(ctx)
+		a.faults, a.fresh = map[string]error{}, map[string][]string{}
+		ctx, a.stopFetches = context.WithCancel(ctx)
 		for _, address := range urls {
-			go h.fetchKeys(ctx, address)
+			go a.fetchKeys(ctx, address)
 		}
 	}
-	h.keyUsers, h.revokedKeys = users, revoked
-	return h.writeKeys()
+	a.users, a.revoked = users, revoked
+	return a.writeKeys()
 }
 
-// writeKeys writes every user's file, and remembers fresh answers. The caller holds keysLock.
-func (h *Host) writeKeys() error {
+// writeKeys writes every user's file, and remembers fresh answers. The caller holds lock.
+func (a *Authorized) writeKeys() error {
 	fetched := map[string][]string{}
-	err := store.Load(h.path(fetchedKeysFile), &fetched)
-	maps.Copy(fetched, h.freshKeys)
+	err := store.Load(a.Root+fetchedKeysFile, &fetched)
+	maps.Copy(fetched, a.fresh)
 	files := map[string]string{}
-	for _, user := range h.keyUsers {
+	for _, user := range a.users {
 		for _, address := range user.KeyURLs {
 			user.Keys = slices.Concat(user.Keys, fetched[address])
 		}
-		if user.Revoke(h.revokedKeys); len(user.Keys) > 0 {
+		if user.Revoke(a.revoked); len(user.Keys) > 0 {
 			files[user.Name] = strings.Join(user.Keys, "\n") + "\n"
 		}
 	}
-	if len(h.freshKeys) > 0 {
-		err = store.Save(h.path(fetchedKeysFile), fetched)
+	if len(a.fresh) > 0 {
+		err = store.Save(a.Root+fetchedKeysFile, fetched)
 	}
-	return errors.Join(err, store.Mirror(h.path(keysDir), "*", files, 0o644))
+	return errors.Join(err, store.Mirror(a.Root+Dir, "*", files, 0o644))
 }
 
-func (h *Host) fetchKeys(ctx context.Context, address string) {
+func (a *Authorized) fetchKeys(ctx context.Context, address string) {
 	pace := backoff.NewExponentialBackOff()
 	pace.MaxInterval = 15 * time.Second
 	began := time.Now()
 	// Only the end of ctx stops the retries, so the outcome tells nothing.
 	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
-		if h.KeysTried != nil {
-			defer h.KeysTried()
+		if a.Tried != nil {
+			defer a.Tried()
 		}
-		keys, err := h.downloadKeys(ctx, address)
-		h.keysLock.Lock()
-		defer h.keysLock.Unlock()
+		keys, err := a.downloadKeys(ctx, address)
+		a.lock.Lock()
+		defer a.lock.Unlock()
 		if ctx.Err() != nil {
 			return struct{}{}, ctx.Err()
 		}
 		if err == nil {
 			log.Printf("fetched %d SSH keys from %s", len(keys), publicURL(address))
-			h.freshKeys[address] = keys
+			a.fresh[address] = keys
 			// Fetching again cannot mend a record of a newer format, which Apply reports.
-			if err = h.writeKeys(); errors.Is(err, store.ErrNewer) {
+			if err = a.writeKeys(); errors.Is(err, store.ErrNewer) {
 				err = nil
 			}
 		}
 		// The first tries of a boot come before the network, which is no fault.
-		if _, lookup := errors.AsType[*net.DNSError](err); time.Since(began) > leaseGrace || !lookup && !errors.Is(err, syscall.ENETUNREACH) {
-			h.keyFaults[address] = err
+		_, lookup := errors.AsType[*net.DNSError](err)
+		if time.Since(began) > route.LeaseGrace || !lookup && !errors.Is(err, syscall.ENETUNREACH) {
+			a.faults[address] = err
 		}
 		return struct{}{}, err
 	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0))
 }
 
-// KeyFaults reports the key URLs that have not answered in this boot.
-func (h *Host) KeyFaults() diag.List {
-	h.keysLock.Lock()
-	defer h.keysLock.Unlock()
+// Faults reports the key URLs that have not answered in this boot.
+func (a *Authorized) Faults() diag.List {
+	a.lock.Lock()
+	defer a.lock.Unlock()
 	var faults diag.List
-	for _, address := range slices.Sorted(maps.Keys(h.keyFaults)) {
-		if err := h.keyFaults[address]; err != nil {
+	for _, address := range slices.Sorted(maps.Keys(a.faults)) {
+		if err := a.faults[address]; err != nil {
 			faults.Warnf(diag.Pos{}, "cannot fetch SSH keys from %s, and will keep trying: %v", publicURL(address), err)
 		}
 	}
@@ -137,14 +158,14 @@ func publicURL(address string) string {
 	return u.Scheme + "://" + u.Host + u.Path
 }
 
-func (h *Host) downloadKeys(ctx context.Context, address string) ([]string, error) {
+func (a *Authorized) downloadKeys(ctx context.Context, address string) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, errors.New("the URL is not valid")
 	}
-	response, err := h.Client().Do(request)
+	response, err := a.Client.Do(request)
 	if err != nil {
 		// The innermost cause names neither the URL nor a local port, which would differ at each try.
 		for errors.Unwrap(err) != nil {

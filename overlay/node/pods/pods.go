@@ -1,6 +1,7 @@
 //go:build linux
 
-package host
+// Package pods ends a node's containers, which outlive k3s.
+package pods
 
 import (
 	"errors"
@@ -20,9 +21,9 @@ import (
 // podGrace is Kubernetes's default time for a container to end by itself.
 const podGrace = 30 * time.Second
 
-// StopPods ends every container and releases its mounts, which would keep state busy at shutdown.
+// Stop ends every container and releases its mounts, which would keep state busy at shutdown.
 // k3s must have stopped, or it starts them again.
-func StopPods() error {
+func Stop() error {
 	groups, _ := filepath.Glob("/sys/fs/cgroup/kubepods*") // the pattern is valid
 	for _, pid := range leaders(groups) {
 		_ = unix.Kill(pid, unix.SIGTERM) // it may have ended

@@ -1,6 +1,6 @@
 //go:build linux
 
-package host
+package kept
 
 import (
 	"bytes"
@@ -10,27 +10,29 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"kiln/internal/store"
+	"kiln/overlay/node/host/accounts"
 )
 
-// A change is what a once-only command did to one path.
-type change struct {
+// A Change is what a once-only command did to one path.
+type Change struct {
 	Before *store.Entry `json:"before"`
 	After  *store.Entry `json:"after"`
-	Over   layer        `json:"over,omitempty"`
+	Over   Layer        `json:"over,omitempty"`
 }
 
-// A layer is what had made the file that a command changed.
-type layer string
+// A Layer is what had made the file that a command changed.
+type Layer string
 
+// The layers.
 const (
-	overImage  layer = ""
-	overAppend layer = "append" // the config, by appending to the image's
-	overFile   layer = "file"   // the config alone
+	OverImage  Layer = ""
+	OverAppend Layer = "append" // the config, by appending to the image's
+	OverFile   Layer = "file"   // the config alone
 )
 
-// redo makes the change to what is now at path. If that has itself changed in the same place, it
+// Redo makes the change to what is now at path. If that has itself changed in the same place, it
 // returns the command's version and false.
-func (c change) redo(path string, now *store.Entry) (_ *store.Entry, fits bool) {
+func (c Change) Redo(path string, now *store.Entry) (_ *store.Entry, fits bool) {
 	if now.Equal(c.Before) || now.Equal(c.After) {
 		return c.After, true
 	}
@@ -73,11 +75,11 @@ var accountFiles = map[string][]int{
 // mergeAccounts goes by name, field and member. By lines, a command that added one member to a group
 // would keep in it all those that the config had put there.
 func mergeAccounts(before, after, now string, lists []int) []byte {
-	beforeRows, afterRows, nowRows := rows(before), rows(after), rows(now)
+	beforeRows, afterRows, nowRows := accounts.Rows(before), accounts.Rows(after), accounts.Rows(now)
 	var merged []byte
 	add := func(row []string) { merged = append(merged, strings.Join(row, ":")+"\n"...) }
 	for _, row := range nowRows {
-		was, is := findRow(beforeRows, row[0]), findRow(afterRows, row[0])
+		was, is := accounts.FindRow(beforeRows, row[0]), accounts.FindRow(afterRows, row[0])
 		if was != nil && is == nil {
 			continue
 		}
@@ -94,25 +96,11 @@ func mergeAccounts(before, after, now string, lists []int) []byte {
 		add(row)
 	}
 	for _, row := range afterRows {
-		if findRow(beforeRows, row[0]) == nil && findRow(nowRows, row[0]) == nil {
+		if accounts.FindRow(beforeRows, row[0]) == nil && accounts.FindRow(nowRows, row[0]) == nil {
 			add(row)
 		}
 	}
 	return merged
-}
-
-func rows(table string) (all [][]string) {
-	for line := range strings.Lines(table) {
-		all = append(all, strings.Split(strings.TrimSuffix(line, "\n"), ":"))
-	}
-	return all
-}
-
-func findRow(table [][]string, name string) []string {
-	if i := slices.IndexFunc(table, func(row []string) bool { return row[0] == name }); i >= 0 {
-		return table[i]
-	}
-	return nil
 }
 
 func mergeMembers(before, after, now string) string {
@@ -124,4 +112,20 @@ func mergeMembers(before, after, now string) string {
 		}
 	}
 	return strings.Join(members, ",")
+}
+
+// RedoOnFile makes the changes to a file of the config's, but for those that the config has overtaken.
+func RedoOnFile(path string, changes []Change, file *store.Entry) (_ *store.Entry, allFit bool) {
+	allFit = true
+	for _, c := range changes {
+		if c.Over != OverFile {
+			continue
+		}
+		if edited, fits := c.Redo(path, file); fits {
+			file = edited
+		} else {
+			allFit = false
+		}
+	}
+	return file, allFit
 }

@@ -1,6 +1,7 @@
 //go:build linux
 
-package host
+// Package route finds the address that k3s would take, and adds a default route where the network offers none.
+package route
 
 import (
 	"context"
@@ -30,8 +31,8 @@ const (
 
 	// routeGrace covers the gap between a lease's address and its routes.
 	routeGrace = 2 * time.Second
-	// leaseGrace is how long a slow DHCP server or switch port may take.
-	leaseGrace = time.Minute
+	// LeaseGrace is how long a slow DHCP server or switch port may take.
+	LeaseGrace = time.Minute
 )
 
 var podLinkPrefixes = []string{"cni", "flannel", "veth", "cali", "cilium", "lxc", "kube-", "tunl", "vxlan", "nodelocaldns"}
@@ -67,7 +68,9 @@ func (l Link) ipv4() netip.Addr {
 
 // Router gives k3s the default route from which it takes the node's address.
 type Router struct {
-	Host *Host
+	// Root is where /proc lies, and Run runs a program with input as its standard input.
+	Root string
+	Run  func(ctx context.Context, input string, argv ...string) error
 	// since is when the node was first seen without a route, and addressed when it then had an address.
 	since, addressed time.Time
 }
@@ -76,7 +79,7 @@ type Router struct {
 // Where the network offers no default route, it adds one that leads nowhere. A node that may be alone
 // does without a network altogether.
 func (r *Router) Address(ctx context.Context, links []Link, now time.Time, alone bool) (string, error) {
-	routed := r.Host.defaultLinks()
+	routed := r.defaultLinks()
 	var lone, unrouted *Link
 	var ipv6 string
 	expecting := false
@@ -102,14 +105,14 @@ func (r *Router) Address(ctx context.Context, links []Link, now time.Time, alone
 	if unrouted != nil && r.addressed.IsZero() {
 		r.addressed = now
 	}
-	late := now.Sub(r.since) >= leaseGrace
+	late := now.Sub(r.since) >= LeaseGrace
 	switch {
 	case unrouted != nil && now.Sub(r.addressed) >= routeGrace && (late || !expecting):
 		log.Printf("the network offers no default route; adding one on %s for k3s", unrouted.Name)
 		return unrouted.ipv4().String(), r.ip(ctx, "route replace default dev "+unrouted.Name+" metric "+lastMetric)
 	case unrouted != nil || !late:
 		return "", nil
-	case ipv6 != "" && r.Host.hasIPv6Default():
+	case ipv6 != "" && r.hasIPv6Default():
 		return ipv6, nil
 	case lone != nil:
 		return lone.ipv4().String(), nil
@@ -122,13 +125,13 @@ func (r *Router) Address(ctx context.Context, links []Link, now time.Time, alone
 }
 
 func (r *Router) ip(ctx context.Context, commands string) error {
-	return r.Host.System.Run(ctx, commands+"\n", "ip", "-batch", "-")
+	return r.Run(ctx, commands+"\n", "ip", "-batch", "-")
 }
 
 // defaultLinks names the links that have an IPv4 default route.
-func (h *Host) defaultLinks() []string {
+func (r *Router) defaultLinks() []string {
 	var names []string
-	table, _ := os.ReadFile(h.path("/proc/net/route")) // no table, no route
+	table, _ := os.ReadFile(r.Root + "/proc/net/route") // no table, no route
 	for line := range strings.Lines(string(table)) {
 		if f := strings.Fields(line); len(f) > 7 && f[1] == "00000000" && f[7] == "00000000" {
 			names = append(names, f[0])
@@ -137,8 +140,8 @@ func (h *Host) defaultLinks() []string {
 	return names
 }
 
-func (h *Host) hasIPv6Default() bool {
-	table, _ := os.ReadFile(h.path("/proc/net/ipv6_route")) // absent without IPv6
+func (r *Router) hasIPv6Default() bool {
+	table, _ := os.ReadFile(r.Root + "/proc/net/ipv6_route") // absent without IPv6
 	for line := range strings.Lines(string(table)) {
 		if f := strings.Fields(line); len(f) == 10 && f[1] == "00" && f[9] != "lo" {
 			return true
