@@ -24,6 +24,31 @@ func Text(value any, keys ...string) string {
 	return text
 }
 
+// Object is a JSON object.
+type Object map[string]any
+
+// Get returns the value under a path of keys, or nil.
+func (o Object) Get(keys ...string) any { return Get(map[string]any(o), keys...) }
+
+// Text returns the string under a path of keys, or "".
+func (o Object) Text(keys ...string) string { return Text(map[string]any(o), keys...) }
+
+// Map returns the object under a path of keys, or nil.
+func (o Object) Map(keys ...string) map[string]any {
+	fields, _ := o.Get(keys...).(map[string]any)
+	return fields
+}
+
+// Items returns the objects in the list under a path of keys.
+func (o Object) Items(keys ...string) []Object {
+	list, _ := o.Get(keys...).([]any)
+	items := make([]Object, len(list))
+	for i, item := range list {
+		items[i], _ = item.(map[string]any)
+	}
+	return items
+}
+
 // Differences returns, in order, the paths at which two values differ. Lists of one length are
 // compared item by item, and an index is a step such as "[0]".
 func Differences(a, b any) [][]string {

@@ -14,11 +14,15 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"kiln/internal/wait"
 )
 
 const (
 	requestTimeout = 30 * time.Second
 	maxErrorSize   = 64 << 10
+	// rewatchPause parts the end of a watch from the next.
+	rewatchPause = 5 * time.Second
 )
 
 // PatchType is the media type of a patch.
@@ -72,7 +76,9 @@ func Parse(path string, kubeconfig []byte, dial Dial) (*Client, error) {
 		return nil, err
 	}
 	// The server is on this machine, so no proxy applies. HTTP/2 puts all watches on one connection.
-	transport := &http.Transport{DialContext: dial, TLSClientConfig: config, ForceAttemptHTTP2: true, IdleConnTimeout: 2 * time.Minute}
+	transport := &http.Transport{
+		DialContext: dial, TLSClientConfig: config, ForceAttemptHTTP2: true, IdleConnTimeout: 2 * time.Minute,
+	}
 	return &Client{strings.TrimSuffix(server, "/"), transport}, nil
 }
 
@@ -151,6 +157,15 @@ func (c *Client) Watch(ctx context.Context, path string, report func(Change)) er
 			return fmt.Errorf("cannot go on watching %s: %v", path, change.Object["message"])
 		}
 		report(change)
+	}
+}
+
+// Follow keeps a watch open until ctx ends, and calls lost whenever it has broken off. It reports no
+// error, and so suits a caller that reads what it needs anyway and only wants to be woken.
+func (c *Client) Follow(ctx context.Context, path string, report func(Change), lost func()) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, rewatchPause) {
+		_ = c.Watch(ctx, path, report)
+		lost()
 	}
 }
 

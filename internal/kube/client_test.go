@@ -42,7 +42,8 @@ func serveFrom(t *testing.T, dir string, handler http.HandlerFunc) *Client {
 	for name, data := range map[string][]byte{
 		"client.crt": cert,
 		"client.key": pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}),
-		"config": fmt.Appendf(nil, "clusters: [{cluster: {server: %q, certificate-authority-data: %s}}]\nusers: [{user: {client-certificate: %q, client-key: client.key}}]",
+		"config": fmt.Appendf(nil, "clusters: [{cluster: {server: %q, certificate-authority-data: %s}}]\n"+
+			"users: [{user: {client-certificate: %q, client-key: client.key}}]",
 			server.URL, base64.StdEncoding.EncodeToString(cert), filepath.Join(dir, "client.crt")),
 	} {
 		must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
@@ -61,7 +62,8 @@ func TestRefusals(t *testing.T) {
 			http.Error(w, `{"kind": "Status", "message": "no such node"}`, http.StatusNotFound)
 		}
 	})
-	if err := client.Ready(t.Context()); err == nil || !strings.HasSuffix(err.Error(), "500: [-]etcd failed; readyz check failed") {
+	if err := client.Ready(t.Context()); err == nil ||
+		!strings.HasSuffix(err.Error(), "500: [-]etcd failed; readyz check failed") {
 		t.Errorf("Ready gave %v", err)
 	}
 	if _, err := client.Node(t.Context(), "a"); !IsNotFound(err) || !strings.HasSuffix(err.Error(), ": no such node") {
@@ -118,7 +120,8 @@ func TestRenewedCertificateIsUsed(t *testing.T) {
 
 func TestDamagedKubeconfigShowsNoKey(t *testing.T) {
 	for _, text := range []string{"", "users: hunter2", "clusters: [{}]\nusers: [{user: {client-key-data: hunter2}}]"} {
-		if _, err := Parse("k3s.yaml", []byte(text), nil); err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "k3s.yaml") {
+		if _, err := Parse("k3s.yaml", []byte(text), nil); err == nil || strings.Contains(err.Error(), "hunter2") ||
+			!strings.Contains(err.Error(), "k3s.yaml") {
 			t.Errorf("%q gave %v", text, err)
 		}
 	}

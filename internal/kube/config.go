@@ -52,7 +52,8 @@ func parseConfig(path string, data []byte) (server string, config *tls.Config, e
 	if !roots.AppendCertsFromPEM(ca) {
 		return "", nil, fmt.Errorf("%s names no certificate authority", path)
 	}
-	return cluster.Server, &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
+	config = &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
+	return cluster.Server, config, nil
 }
 
 func readPEM(dir, file, data string) ([]byte, error) {

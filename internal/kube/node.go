@@ -5,22 +5,6 @@ import (
 	"net/url"
 )
 
-// Meta is an object's metadata.
-type Meta struct {
-	Name            string            `json:"name,omitempty"`
-	GenerateName    string            `json:"generateName,omitempty"`
-	Namespace       string            `json:"namespace,omitempty"`
-	UID             string            `json:"uid,omitempty"`
-	ResourceVersion string            `json:"resourceVersion,omitempty"`
-	Labels          map[string]string `json:"labels,omitempty"`
-	Annotations     map[string]string `json:"annotations,omitempty"`
-}
-
-// List is a collection of objects.
-type List[T any] struct {
-	Items []T `json:"items"`
-}
-
 // Node is the part of a Node object that kiln reads.
 type Node struct {
 	Meta `json:"metadata"`
@@ -41,13 +25,6 @@ type Taint struct {
 	Value     string `json:"value,omitempty"`
 	Effect    string `json:"effect"`
 	TimeAdded string `json:"timeAdded,omitempty"`
-}
-
-// Condition is one aspect of an object's state.
-type Condition struct {
-	Type    string `json:"type"`
-	Status  string `json:"status"`
-	Message string `json:"message"`
 }
 
 // Ready reports whether the node is Ready, and the kubelet's words about that.
@@ -87,6 +64,9 @@ func (c *Client) SetMeta(ctx context.Context, name string, meta Meta) error {
 // SetTaints replaces all of a Node's taints. It is refused with 409 if the Node has changed since
 // it was read, and with 403 to a kubelet's credentials.
 func (c *Client) SetTaints(ctx context.Context, node *Node, taints []Taint) error {
-	patch := map[string]any{"metadata": Meta{ResourceVersion: node.ResourceVersion}, "spec": map[string]any{"taints": taints}}
+	patch := map[string]any{
+		"metadata": Meta{ResourceVersion: node.ResourceVersion},
+		"spec":     map[string]any{"taints": taints},
+	}
 	return c.Patch(ctx, nodePath(node.Name), MergePatch, patch, nil)
 }

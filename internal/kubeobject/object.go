@@ -43,6 +43,20 @@ func (o Object) Get(keys ...string) any { return jsonvalue.Get(o.Body, keys...) 
 // Text returns the string under a path of keys, or "".
 func (o Object) Text(keys ...string) string { return jsonvalue.Text(o.Body, keys...) }
 
+// Map returns the mapping under a path of keys, and makes it if need be.
+func (o Object) Map(keys ...string) map[string]any {
+	parent := o.Body
+	for _, key := range keys {
+		child, ok := parent[key].(map[string]any)
+		if !ok {
+			child = map[string]any{}
+			parent[key] = child
+		}
+		parent = child
+	}
+	return parent
+}
+
 // At returns the place of the value under a path of keys and indexes, or of the nearest one around it.
 func (o Object) At(path ...any) diag.Pos {
 	at := o.Source

@@ -34,11 +34,15 @@ func Parse(file string, data []byte, findings *diag.List) []Object {
 
 func (p parser) at(n *yaml.Node) diag.Pos { return diag.Pos{File: p.file, Line: n.Line} }
 
+// serverFields come with `kubectl get -o yaml`, and the API server refuses some in a new object.
+var serverFields = []string{"resourceVersion", "uid", "creationTimestamp", "generation", "managedFields", "selfLink"}
+
 // objects returns the object that a document holds, or the items of its List.
 func (p parser) objects(n *yaml.Node, value any) []Object {
 	body, ok := value.(map[string]any)
 	if !ok {
-		p.findings.Errorf(p.at(n), "is not a Kubernetes object; a document needs apiVersion, kind and metadata, and a --- line before the next")
+		p.findings.Errorf(p.at(n), "is not a Kubernetes object; "+
+			"a document needs apiVersion, kind and metadata, and a --- line before the next")
 		return nil
 	}
 	o := Object{Body: body, Source: p.at(n), Node: n}
@@ -48,8 +52,7 @@ func (p parser) objects(n *yaml.Node, value any) []Object {
 			return nil
 		}
 		metadata, _ := body["metadata"].(map[string]any)
-		// These come with `kubectl get -o yaml`, and the API server refuses some in a new object.
-		for _, key := range []string{"resourceVersion", "uid", "creationTimestamp", "generation", "managedFields", "selfLink"} {
+		for _, key := range serverFields {
 			delete(metadata, key)
 		}
 		return []Object{o}
@@ -112,9 +115,10 @@ func (p parser) mapping(n *yaml.Node) map[string]any {
 		key := field.Key.Value
 		switch first, repeated := lines[key]; {
 		case field.Key.Kind != yaml.ScalarNode:
-			p.findings.Errorf(p.at(field.Key), "holds {{ }} or another key that is not text; quote it, or list a chart's folder under chart")
+			p.findings.Errorf(p.at(field.Key), "holds {{ }} or another key that is not text; "+
+				"quote it, or list a chart's folder under chart")
 		case repeated && key == "kind":
-			p.findings.Errorf(p.at(field.Key), "kind is already set on line %d; put a --- line between two Objects", first)
+			p.findings.Errorf(p.at(field.Key), "kind is already set on line %d; put a --- line between two objects", first)
 		case repeated:
 			p.findings.Warnf(p.at(field.Key), "%s is already set on line %d; the later value counts", key, first)
 		}
@@ -138,13 +142,17 @@ func (p parser) check(o Object) bool {
 	case o.Name() == "" && o.Get("metadata", "name") != nil:
 		p.findings.Errorf(o.At("metadata", "name"), "metadata.name must be text that is not empty; put it in quotes")
 	case o.Name() == "":
-		p.findings.Errorf(o.At("metadata"), "the %s has no metadata.name; k3s needs one, and cannot use generateName", o.Kind())
+		p.findings.Errorf(o.At("metadata"), "the %s has no metadata.name; "+
+			"k3s needs one, and cannot use generateName", o.Kind())
 	case !validName(o):
-		p.findings.Errorf(o.At("metadata", "name"), "Kubernetes would reject the name %q; use lower-case letters, digits, hyphens and dots", o.Name())
+		p.findings.Errorf(o.At("metadata", "name"), "Kubernetes would reject the name %q; "+
+			"use lower-case letters, digits, hyphens and dots", o.Name())
 	case namespace != nil && namespace != "" && !DNSLabel.MatchString(o.Text("metadata", "namespace")):
-		p.findings.Errorf(o.At("metadata", "namespace"), "a namespace is text of up to 63 lower-case letters, digits and inner hyphens")
+		p.findings.Errorf(o.At("metadata", "namespace"),
+			"a namespace is text of up to 63 lower-case letters, digits and inner hyphens")
 	case o.Get("items") != nil:
-		p.findings.Errorf(o.At("items"), "k3s would take this %s for a list, as it has the key items; use kind: List, or remove the key", o.Kind())
+		p.findings.Errorf(o.At("items"), "k3s would take this %s for a list, as it has the key items; "+
+			"use kind: List, or remove the key", o.Kind())
 	default:
 		p.checkTexts(o, "labels")
 		p.checkTexts(o, "annotations")
@@ -159,7 +167,8 @@ func (p parser) missing(o Object, key string) {
 			return
 		}
 	}
-	p.findings.Errorf(o.At(), "the document has no %s, so it is not a Kubernetes object; add it, or leave the file out", key)
+	p.findings.Errorf(o.At(), "the document has no %s, so it is not a Kubernetes object; "+
+		"add it, or leave the file out", key)
 }
 
 // checkTexts matters because k3s drops all of an object's labels in silence if one is not text.
@@ -174,7 +183,8 @@ func (p parser) checkTexts(o Object, section string) {
 		case nil:
 			values[key] = ""
 		default:
-			p.findings.Errorf(o.At("metadata", section, key), "the value of %s in metadata.%s must be text; put it in quotes", key, section)
+			p.findings.Errorf(o.At("metadata", section, key),
+				"the value of %s in metadata.%s must be text; put it in quotes", key, section)
 		}
 	}
 }

@@ -27,10 +27,8 @@ var ErrNewer = errors.New("boot a newer image")
 // Load fills v from a record. A missing file leaves v as it is.
 func Load(path string, v any) error {
 	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return UnlessMissing(err)
 	}
 	var data json.RawMessage
 	r := record{Data: &data}
@@ -95,15 +93,38 @@ func Mirror(dir, pattern string, files map[string]string, mode fs.FileMode) erro
 	for name, content := range files {
 		errs = append(errs, Write(filepath.Join(dir, name), []byte(content), mode))
 	}
-	entries, err := os.ReadDir(dir)
-	if !errors.Is(err, fs.ErrNotExist) {
-		errs = append(errs, err)
-	}
-	for _, entry := range entries {
-		_, wanted := files[entry.Name()]
-		if ours, _ := filepath.Match(pattern, entry.Name()); ours && !wanted {
-			errs = append(errs, os.Remove(filepath.Join(dir, entry.Name())))
+	present, err := Names(dir)
+	for _, name := range present {
+		_, wanted := files[name]
+		if ours, _ := filepath.Match(pattern, name); ours && !wanted {
+			errs = append(errs, os.Remove(filepath.Join(dir, name)))
 		}
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, err)...)
+}
+
+// Names lists a folder that may be missing.
+func Names(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name()
+	}
+	return names, UnlessMissing(err)
+}
+
+// UnlessMissing returns err, or nil if it says that a file does not exist.
+func UnlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// MakePrivateDir makes a folder that only its owner can enter. Missing parents are open to all.
+func MakePrivateDir(dir string) error {
+	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+		return err
+	}
+	return os.MkdirAll(dir, 0o700)
 }
