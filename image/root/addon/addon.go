@@ -3,19 +3,23 @@
 package addon
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"path"
 	"slices"
 
 	"github.com/Masterminds/semver/v3"
+	yaml11 "go.yaml.in/yaml/v2"
 
 	"kiln/image/input/fetch"
 	"kiln/image/input/oci"
+	"kiln/image/root/addon/helm"
 	"kiln/image/root/tree"
 	"kiln/image/spec"
 	"kiln/image/spec/lock"
 	"kiln/internal/diag"
+	"kiln/internal/kubeobject"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
 	"kiln/internal/progress"
@@ -53,7 +57,7 @@ func Render(ctx context.Context, in Input) (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("cannot render addons for the Kubernetes version %q: %w", in.KubeVersion, err)
 	}
-	r := renderer{Input: in, kube: kube, claims: map[identity]claim{}}
+	r := renderer{Input: in, kube: kube, claims: map[kubeobject.Identity]claim{}}
 	r.checkNames()
 	if err := r.findings.Err(); err != nil {
 		return Result{}, err
@@ -66,7 +70,7 @@ func Render(ctx context.Context, in Input) (Result, error) {
 			return Result{}, err
 		}
 	}
-	r.checkAgainstImage(r.objects)
+	r.checkAgainstImage()
 	r.warnOfHints()
 	for _, d := range r.findings {
 		if d.Severity == diag.Warning {
@@ -79,13 +83,15 @@ func Render(ctx context.Context, in Input) (Result, error) {
 	return r.result, nil
 }
 
+type object = kubeobject.Object
+
 // renderer is one run of Render.
 type renderer struct {
 	Input
 	kube     *semver.Version
 	result   Result
 	findings diag.List
-	claims   map[identity]claim
+	claims   map[kubeobject.Identity]claim
 	hints    []imageUse
 	// objects are those of all addons so far, and of their releases.
 	objects []object
@@ -101,14 +107,14 @@ func (r *renderer) render(ctx context.Context, a spec.Addon) error {
 	for _, m := range a.Manifests {
 		written = append(written, r.readManifest(ctx, m)...)
 	}
-	r.customAPIs = append(r.customAPIs, definedAPIs(written)...)
+	r.customAPIs = append(r.customAPIs, helm.DefinedAPIs(written)...)
 	var installed installation
 	if a.Chart != nil {
 		var err error
 		if installed, err = r.installChart(ctx, a); err != nil {
 			return err
 		}
-		r.customAPIs = append(r.customAPIs, definedAPIs(slices.Concat(installed.objects, installed.indirect))...)
+		r.customAPIs = append(r.customAPIs, helm.DefinedAPIs(slices.Concat(installed.objects, installed.indirect))...)
 	}
 	objects := slices.Concat(written, installed.objects)
 	for _, o := range objects {
@@ -143,11 +149,25 @@ func (r *renderer) addFile(a spec.Addon, name string, objects []object) error {
 
 // applyRank puts first what other objects need. k3s applies kinds in the order in which they appear.
 func applyRank(o object) int {
-	switch o.kind() {
+	switch o.Kind() {
 	case "Namespace":
 		return 0
 	case "CustomResourceDefinition":
 		return 1
 	}
 	return 2
+}
+
+// encode writes objects with sorted keys, in the YAML 1.1 that k3s reads.
+func encode(objects []object) ([]byte, error) {
+	var out bytes.Buffer
+	for _, o := range objects {
+		text, err := yaml11.Marshal(o.Body)
+		if err != nil {
+			return nil, fmt.Errorf("cannot write %s: %w", o.Identity(), err)
+		}
+		out.WriteString("---\n")
+		out.Write(text)
+	}
+	return out.Bytes(), nil
 }

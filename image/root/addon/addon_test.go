@@ -53,7 +53,10 @@ func newProject(t *testing.T, content files) *project {
 	must(t, err)
 	p := &project{t: t, dir: t.TempDir()}
 	pins := lock.New(filepath.Join(p.dir, "kiln.lock"))
-	p.in = Input{KubeVersion: "v1.35.1+k3s1", Lock: pins, Fetch: &fetch.Client{Cache: store}, OCI: &oci.Store{Cache: store, Lock: pins}}
+	p.in = Input{
+		KubeVersion: "v1.35.1+k3s1", Lock: pins,
+		Fetch: &fetch.Client{Cache: store}, OCI: &oci.Store{Cache: store, Lock: pins},
+	}
 	p.write(content)
 	return p
 }
@@ -69,7 +72,8 @@ func (p *project) write(content files) {
 // render takes the items of the spec's addons list, which starts on line 1 of kiln.yaml.
 func (p *project) render(addons string) outcome {
 	p.t.Helper()
-	p.write(files{"kiln.yaml": "addons: [" + addons + "]\nname: test\nversion: 1.0.0\nboards: [vm-amd64]\nk3s: {source: build}\n"})
+	p.write(files{"kiln.yaml": "addons: [" + addons + "]\n" +
+		"name: test\nversion: 1.0.0\nboards: [vm-amd64]\nk3s: {source: build}\n"})
 	loaded, err := spec.Load(filepath.Join(p.dir, "kiln.yaml"))
 	must(p.t, err)
 	var printed bytes.Buffer
@@ -101,7 +105,7 @@ func (o outcome) objects() []object {
 	for _, document := range strings.Split("\n"+o.text(), "\n---")[1:] {
 		var body map[string]any
 		must(o.t, yaml.Unmarshal([]byte(document+"\n"), &body))
-		objects = append(objects, object{body: body})
+		objects = append(objects, object{Body: body})
 	}
 	return objects
 }
@@ -111,8 +115,8 @@ func (o outcome) listing() string {
 	o.t.Helper()
 	var names []string
 	for _, each := range o.objects() {
-		name := each.identity().String()
-		if each.text("metadata", "labels", pruneLabel) == "false" {
+		name := each.Identity().String()
+		if each.Text("metadata", "labels", pruneLabel) == "false" {
 			name += " kept"
 		}
 		names = append(names, name)
@@ -153,15 +157,28 @@ func TestFaults(t *testing.T) {
 		{text: configMap("a, namespace: a.b"), err: "a.yaml:4: a namespace is text"},
 		{text: configMap("a, labels: {on-call: yes}"), err: "a.yaml:4: the value of on-call in metadata.labels must be text"},
 		{text: configMap("a") + "data: {a: .inf}", err: "a.yaml:5: holds a value that JSON cannot express"},
-		{text: configMap("a") + configMap("a, namespace: default") + "data: {}", err: "a.yaml:6: ConfigMap default/a is already defined at a.yaml:2"},
+		{
+			text: configMap("a") + configMap("a, namespace: default") + "data: {}",
+			err:  "a.yaml:6: ConfigMap default/a is already defined at a.yaml:2",
+		},
 		{text: doc("kustomize.config.k8s.io/v1beta1", "Kustomization", ""), err: "kustomize build"},
-		{text: doc("policy/v1beta1", "PodDisruptionBudget", "name: a"), err: "a.yaml:2: Kubernetes 1.25 removed PodDisruptionBudget"},
+		{
+			text: doc("policy/v1beta1", "PodDisruptionBudget", "name: a"),
+			err:  "a.yaml:2: Kubernetes 1.25 removed PodDisruptionBudget",
+		},
 		{text: doc("helm.cattle.io/v1", "HelmChart", "name: a"), err: "add helm-controller to components"},
 		{text: pod("env: [{name: PORT, value: 80}]"), err: "a.yaml:8: spec.containers[0].env[0].value of Pod p must be text"},
 		{text: pod("resources: {limits: {memory: 1GB}}"), err: "must be a quantity"},
-		{text: doc("v1", "Secret", "name: s") + "data: {key: hunter2!}", err: "a.yaml:5: data.key of Secret s must be base64"},
+		{
+			text: doc("v1", "Secret", "name: s") + "data: {key: hunter2!}",
+			err:  "a.yaml:5: data.key of Secret s must be base64",
+		},
 		{text: pod("image: Not An Image"), err: `a.yaml:8: "Not An Image" is not the name of an image`},
-		{text: pod("imagePullpolicy: Never"), warning: `a.yaml:8: a Pod has no field spec.containers[0].imagePullpolicy, so Kubernetes will ignore it; did you mean "imagePullPolicy"?`},
+		{
+			text: pod("imagePullpolicy: Never"),
+			warning: `a.yaml:8: a Pod has no field spec.containers[0].imagePullpolicy, ` +
+				`so Kubernetes will ignore it; did you mean "imagePullPolicy"?`,
+		},
 		{text: doc("apps/v1", "Deploymnet", "name: a"), warning: `did you mean "Deployment"?`},
 		{text: configMap("a") + "data:\n  k: a\n  k: b\n", warning: "a.yaml:7: k is already set on line 6"},
 		{text: "# nothing\n", err: "a.yaml: holds no objects"},
@@ -210,22 +227,28 @@ func TestAddonNames(t *testing.T) {
 }
 
 func TestProtection(t *testing.T) {
-	p := newProject(t, files{"a.yaml": configMap("plain") + configMap("asked, annotations: {helm.sh/resource-policy: keep}") +
+	p := newProject(t, files{"a.yaml": configMap("plain") +
+		configMap("asked, annotations: {helm.sh/resource-policy: keep}") +
 		doc("v1", "PersistentVolumeClaim", "name: c") + doc("v1", "PersistentVolume", "name: v") +
 		doc("v1", "PersistentVolumeClaim", "name: scratch, labels: {"+pruneLabel+": 'true'}") +
 		doc("gateway.networking.k8s.io/v1", "Gateway", "name: g") +
 		doc("apiextensions.k8s.io/v1", "CustomResourceDefinition", "name: d") + doc("v1", "Namespace", "name: ns")})
-	const want = "Namespace ns kept, CustomResourceDefinition d kept, ConfigMap default/plain, ConfigMap default/asked kept, " +
-		"PersistentVolumeClaim default/c kept, PersistentVolume v kept, PersistentVolumeClaim default/scratch, Gateway default/g kept"
+	const want = "Namespace ns kept, CustomResourceDefinition d kept, ConfigMap default/plain, " +
+		"ConfigMap default/asked kept, " +
+		"PersistentVolumeClaim default/c kept, PersistentVolume v kept, " +
+		"PersistentVolumeClaim default/scratch, Gateway default/g kept"
 	expect(t, "by default", p.render(oneFile).listing(), want)
-	expect(t, "prune: all", p.render("{name: app, manifests: [a.yaml], prune: all}").listing()+".", strings.ReplaceAll(want, " kept", "")+".")
-	expect(t, "mode: once", p.render("{name: app, manifests: [a.yaml], mode: once}").listing(), "ConfigMap default/plain kept")
+	expect(t, "prune: all", p.render("{name: app, manifests: [a.yaml], prune: all}").listing()+".",
+		strings.ReplaceAll(want, " kept", "")+".")
+	expect(t, "mode: once", p.render("{name: app, manifests: [a.yaml], mode: once}").listing(),
+		"ConfigMap default/plain kept")
 }
 
 // The library that k3s and kubectl use must read the output as it reads the input.
 func TestValuesSurvive(t *testing.T) {
 	text := doc("example.com/v1", "Thing", "name: t")[4:] + `spec:
-  words: [yes, "yes", Off, 'n', null, "null", ~, 0644, "0644", 0x1f, 1e3, 1.50, 1_000, "1:20", 1:20, 2026-01-31, 9007199254740993, "", " x ", é]
+  words: [yes, "yes", Off, 'n', null, "null", ~, 0644, "0644", 0x1f, 1e3, 1.50, 1_000,
+    "1:20", 1:20, 2026-01-31, 9007199254740993, "", " x ", é]
   base: &base {a: 1, b: 2}
   merged: {<<: *base, b: 3}
   script: |
@@ -245,9 +268,10 @@ func TestValuesSurvive(t *testing.T) {
 	for _, unit := range utf16.Encode([]rune(text)) {
 		wide = append(wide, byte(unit), byte(unit>>8))
 	}
-	for form, saved := range map[string]string{"clean": text, "BOM and CRLF": "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), "UTF-16": string(wide)} {
+	windows := "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n")
+	for form, saved := range map[string]string{"clean": text, "BOM and CRLF": windows, "UTF-16": string(wide)} {
 		out := newProject(t, files{"a.yaml": saved}).render(oneFile)
-		if diff := cmp.Diff(jsonvalue.Get(want, "spec"), out.objects()[0].get("spec")); diff != "" {
+		if diff := cmp.Diff(jsonvalue.Get(want, "spec"), out.objects()[0].Get("spec")); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", form, diff)
 		}
 		expect(t, form, out.text(), "9007199254740993")
@@ -256,8 +280,12 @@ func TestValuesSurvive(t *testing.T) {
 
 func TestFolders(t *testing.T) {
 	p := newProject(t, files{
-		"m/b.YML": configMap("b, resourceVersion: '7', uid: u"), "m/a/z.yaml": configMap("z"), "m/README.md": "# no", "m/.hidden.yaml": "no",
-		"m/c.json":       "{\n\t\"apiVersion\": \"v1\", \"kind\": \"List\",\n\t\"items\": [{\"apiVersion\": \"v1\", \"kind\": \"Secret\", \"metadata\": {\"name\": \"c\"}}]\n}",
+		"m/b.YML": configMap("b, resourceVersion: '7', uid: u"), "m/a/z.yaml": configMap("z"),
+		"m/README.md": "# no", "m/.hidden.yaml": "no",
+		"m/c.json": `{
+	"apiVersion": "v1", "kind": "List",
+	"items": [{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "c"}}]
+}`,
 		"empty/notes.md": "", "chart/Chart.yaml": "",
 	})
 	out := p.render("{name: app, manifests: [m/]}")
@@ -272,14 +300,18 @@ func TestFolders(t *testing.T) {
 }
 
 func TestURLs(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, configMap("remote")) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, configMap("remote"))
+	}))
 	defer server.Close()
 	p := newProject(t, nil)
 	addon := func(content string) string {
-		return fmt.Sprintf("{name: app, manifests: [{url: '%s/a.yaml?token=hunter2', sha256: %x}]}", server.URL, sha256.Sum256([]byte(content)))
+		return fmt.Sprintf("{name: app, manifests: [{url: '%s/a.yaml?token=hunter2', sha256: %x}]}",
+			server.URL, sha256.Sum256([]byte(content)))
 	}
 	wrong := p.render(addon("other")).err
-	if !strings.Contains(wrong, "kiln.yaml:1: ") || !strings.Contains(wrong, "SHA-256") || strings.Contains(wrong, "hunter2") {
+	if !strings.Contains(wrong, "kiln.yaml:1: ") || !strings.Contains(wrong, "SHA-256") ||
+		strings.Contains(wrong, "hunter2") {
 		t.Errorf("a wrong checksum gave: %s", wrong)
 	}
 	expect(t, "objects", p.render(addon(configMap("remote"))).listing(), "ConfigMap default/remote")
@@ -300,18 +332,20 @@ func TestImages(t *testing.T) {
             image: docker.io/library/busybox:1
             args: [--engine-image, "r.example/engine:1", "--helper-image=r.example/listed:1", "--url=r.example/page:1"]
             env: [{name: SIDECAR_IMAGE, value: "r.example/sidecar:1"}]
-` + doc("example.com/v1", "Database", "name: d") + "spec: {image: 'r.example/db:1', pod: {containers: [{image: 'r.example/exporter:1'}]}}\n"})
+` + doc("example.com/v1", "Database", "name: d") +
+		"spec: {image: 'r.example/db:1', pod: {containers: [{image: 'r.example/exporter:1'}]}}\n"})
 	p.in.Listed = []spec.Image{{Name: "r.example/listed:1"}}
 	out := p.render(oneFile)
 	var got []string
 	for _, image := range out.Images {
 		got = append(got, fmt.Sprint(image.At.Line, " ", image.Name))
 	}
-	if diff := cmp.Diff([]string{"14 docker.io/library/busybox:1", "11 r.example/data:2", "21 r.example/exporter:1"}, got); diff != "" {
+	want := []string{"14 docker.io/library/busybox:1", "11 r.example/data:2", "21 r.example/exporter:1"}
+	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("%s\nimages (-want +got):\n%s", out.err, diff)
 	}
-	for _, hint := range []string{"a.yaml:15: r.example/engine:1", "a.yaml:16: r.example/sidecar:1", "a.yaml:21: r.example/db:1"} {
-		expect(t, "warnings", out.warnings, hint+" looks like an image")
+	for _, hint := range []string{"15: r.example/engine:1", "16: r.example/sidecar:1", "21: r.example/db:1"} {
+		expect(t, "warnings", out.warnings, "a.yaml:"+hint+" looks like an image")
 	}
 	if strings.Count(out.warnings, "\n") != 3 {
 		t.Errorf("too many warnings:\n%s", out.warnings)

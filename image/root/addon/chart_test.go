@@ -50,8 +50,10 @@ func crd(kind string) string {
 
 func TestChartObjects(t *testing.T) {
 	p := newProject(t, chartWith(pod("image: 'r.example/web:{{ .Chart.Version }}'")+"---\n{{- if true -}}\n"+
-		doc("rbac.authorization.k8s.io/v1", "ClusterRole", "name: '{{ .Release.Name }}'")[4:]+"{{ end }}"+configMap("c, namespace: other"), files{
-		"web/Chart.yaml":                  chartFile + "dependencies: [{name: used, version: 1.0.0}, {name: idle, version: 1.0.0, condition: idle.enabled}]\n",
+		doc("rbac.authorization.k8s.io/v1", "ClusterRole", "name: '{{ .Release.Name }}'")[4:]+"{{ end }}"+
+		configMap("c, namespace: other"), files{
+		"web/Chart.yaml": chartFile + "dependencies: [{name: used, version: 1.0.0}, " +
+			"{name: idle, version: 1.0.0, condition: idle.enabled}]\n",
 		"web/values.yaml":                 "idle: {enabled: true}\n",
 		"web/templates/NOTES.txt":         "not: [YAML",
 		"web/crds/thing.yaml":             crd("Thing"),
@@ -63,10 +65,12 @@ func TestChartObjects(t *testing.T) {
 	}))
 	const chart = "chart: {path: web, namespace: shop, values: {idle: {enabled: no}}}"
 	out := p.render("{name: app, " + chart + "}")
-	const want = "Namespace shop kept, CustomResourceDefinition things.example.com kept, ConfigMap shop/used, ConfigMap other/c, ClusterRole app, Pod shop/p"
+	const want = "Namespace shop kept, CustomResourceDefinition things.example.com kept, " +
+		"ConfigMap shop/used, ConfigMap other/c, ClusterRole app, Pod shop/p"
 	expect(t, "objects", out.listing(), want)
 	expect(t, "images", fmt.Sprint(out.Images), "{output of web/templates/t.yaml:8 r.example/web:1.0.0")
-	expect(t, "prune: all", p.render("{name: app, prune: all, "+chart+"}").listing(), "Namespace shop kept, CustomResourceDefinition things.example.com,")
+	expect(t, "prune: all", p.render("{name: app, prune: all, "+chart+"}").listing(),
+		"Namespace shop kept, CustomResourceDefinition things.example.com,")
 	own := p.render("{name: app, manifests: [namespace.yaml], " + chart + "}")
 	expect(t, "with its own namespace", own.listing(), want)
 	expect(t, "with its own namespace", own.text(), "mine:")
@@ -87,31 +91,37 @@ func TestWhatAChartSees(t *testing.T) {
 			"web/values.yaml": "m: {chart: 1, file: 0, removed: 1}", "web/crds/own.yaml": crd("Own"), "a.yaml": crd("Earlier"),
 			"one.yaml": "m: {file: a, inline: a, second: a}", "two.yaml": "\ufeffm:\r\n  second: yes\r\n",
 		}))
-		out := p.render("{name: first, manifests: [a.yaml]}, {name: app, chart: {path: web, valuesFiles: [one.yaml, two.yaml], " +
+		out := p.render("{name: first, manifests: [a.yaml]}, " +
+			"{name: app, chart: {path: web, valuesFiles: [one.yaml, two.yaml], " +
 			"values: {m: {inline: b, removed: null}, count: 2, word: no, day: 2026-01-31, ports: {80: web}}}}")
-		expect(t, expression, out.objects()[1].text("data", "seen"), want)
+		expect(t, expression, out.objects()[1].Text("data", "seen"), want)
 	}
 }
 
 func TestInlineValuesReadAsAFileDoes(t *testing.T) {
-	const values = `{new: {enabled: no}, list: [on, Off, y], enabled: "no", quoted: 'yes', mode: 0644, big: 1e3, tag: 1.10, ` +
-		`when: 2026-01-31T10:00:00.50+01:00, 010: key, none: ~, a: &a {b: n}, c: {<<: *a}}`
+	const values = `{new: {enabled: no}, list: [on, Off, y], enabled: "no", quoted: 'yes', mode: 0644, big: 1e3, ` +
+		`tag: 1.10, when: 2026-01-31T10:00:00.50+01:00, 010: key, none: ~, a: &a {b: n}, c: {<<: *a}}`
 	p := newProject(t, chartWith(configMap("c")+"data: {all: {{ toJson .Values | quote }} }", files{
 		"web/values.yaml": "enabled: true", "v.yaml": values,
 	}))
-	inline := p.render("{name: app, chart: {path: web, values: " + values + "}}").objects()[0].text("data", "all")
-	expect(t, "from a file", p.render("{name: app, chart: {path: web, valuesFiles: [v.yaml]}}").objects()[0].text("data", "all"), inline)
+	inline := p.render("{name: app, chart: {path: web, values: " + values + "}}").objects()[0].Text("data", "all")
+	fromFile := p.render("{name: app, chart: {path: web, valuesFiles: [v.yaml]}}")
+	expect(t, "from a file", fromFile.objects()[0].Text("data", "all"), inline)
 	for _, want := range []string{`"new":{"enabled":false}`, `"list":[true,false,true]`, `"enabled":"no"`, `"mode":420`} {
 		expect(t, "inline", inline, want)
 	}
-	expect(t, "a list", p.render("{name: app, chart: {path: web, values: [a]}}").err, "kiln.yaml:1: values must be a set of")
+	expect(t, "a list", p.render("{name: app, chart: {path: web, values: [a]}}").err,
+		"kiln.yaml:1: values must be a set of")
 }
 
 func TestDenseChartIsRefusedUnparsed(t *testing.T) {
 	dense := "a: [" + strings.Repeat("0,", yamldoc.MaxNodes) + "0]"
-	archive, err := pack(&chart.Chart{Metadata: &chart.Metadata{Name: "sub"}, Raw: []*chart.File{{Name: "values.yaml", Data: []byte(dense)}}})
-	must(t, err)
-	for name, text := range (files{"web/values.yaml": dense, "web/charts/sub/values.yaml": dense, "web/charts/sub.tgz": string(archive)}) {
+	archive := save(t, &chart.Chart{
+		Metadata: &chart.Metadata{APIVersion: "v2", Name: "sub", Version: "1.0.0"},
+		Raw:      []*chart.File{{Name: "values.yaml", Data: []byte(dense)}},
+	})
+	places := files{"web/values.yaml": dense, "web/charts/sub/values.yaml": dense, "web/charts/sub.tgz": string(archive)}
+	for name, text := range places {
 		err := newProject(t, chartWith(configMap("c"), files{name: text})).render(oneChart).err
 		expect(t, name, err, name)
 		expect(t, name, err, "holds more than the limit")
@@ -119,7 +129,8 @@ func TestDenseChartIsRefusedUnparsed(t *testing.T) {
 }
 
 func hookOf(apiVersion, kind, name, events, weight string) string {
-	return doc(apiVersion, kind, "name: "+name+", annotations: {helm.sh/hook: '"+events+"', helm.sh/hook-weight: '"+weight+"'}")
+	return doc(apiVersion, kind, "name: "+name+
+		", annotations: {helm.sh/hook: '"+events+"', helm.sh/hook-weight: '"+weight+"'}")
 }
 
 func jobHook(name, events, weight string) string {
@@ -165,7 +176,8 @@ func TestHooks(t *testing.T) {
 	}
 	out := render("1")
 	expect(t, "error", out.err, "")
-	expect(t, "the order", out.stages(), `Namespace s kept, CustomResourceDefinition things.example.com kept, Secret default/login
+	expect(t, "the order", out.stages(),
+		`Namespace s kept, CustomResourceDefinition things.example.com kept, Secret default/login
 ServiceAccount s/hooks, Job s/wait-#
 Job s/both-#
 Job s/migrate-#
@@ -186,17 +198,21 @@ Job s/schema-#`)
 
 func TestChartFaults(t *testing.T) {
 	secret := doc("v1", "Secret", "name: keys") + "stringData:\n  "
+	const unstable = "kiln.yaml:1: chart web renders differently each time, in stringData.ca.key of Secret keys; " +
+		"fix these through its values, or set chart.install: cluster"
+	declaring := func(line string) files { return chartWith("", files{"web/Chart.yaml": chartFile + line + "\n"}) }
+	withSchema := chartWith("", files{"web/values.schema.json": `{"required": ["host"]}`})
 	for want, content := range map[string]files{
-		"kiln.yaml:1: chart web renders differently each time, in stringData.ca.key of Secret keys; fix these through its values, or set chart.install: cluster": chartWith(secret+"ca.key: {{ randAlpha 20 }}", nil),
+		unstable: chartWith(secret+"ca.key: {{ randAlpha 20 }}", nil),
 
 		"in stringData.year of Secret keys":            chartWith(secret+`year: '{{ now | date "2006" }}'`, nil),
 		"(web/templates/t.yaml:1:3): set a host":       chartWith(`{{ required "set a host" .Values.host }}`, nil),
 		"output of web/templates/t.yaml:10: is not va": chartWith(configMap("a")+configMap("b")+"data:\n\tx: y", nil),
 		"chart web renders no objects":                 chartWith("# off", nil),
-		"needs Kubernetes <1.30":                       chartWith("", files{"web/Chart.yaml": chartFile + "kubeVersion: <1.30\n"}),
-		"helm dependency build":                        chartWith("", files{"web/Chart.yaml": chartFile + "dependencies: [{name: db, version: 1.0.0}]\n"}),
-		"is a library chart":                           chartWith("", files{"web/Chart.yaml": chartFile + "type: library\n"}),
-		"missing property 'host'":                      chartWith("", files{"web/values.schema.json": `{"required": ["host"]}`}),
+		"needs Kubernetes <1.30":                       declaring("kubeVersion: <1.30"),
+		"helm dependency build":                        declaring("dependencies: [{name: db, version: 1.0.0}]"),
+		"is a library chart":                           declaring("type: library"),
+		"missing property 'host'":                      withSchema,
 		"Chart.yaml file is missing":                   {"web/values.yaml": ""},
 	} {
 		expect(t, "error", newProject(t, content).render(oneChart).err, want)
@@ -212,8 +228,9 @@ func TestInstallInCluster(t *testing.T) {
 	out := p.render(addon)
 	expect(t, "objects", out.listing(), "HelmChart kube-system/app kept")
 	expect(t, "images", fmt.Sprint(out.Addons), "r.example/web:1")
-	expect(t, "the HelmChart", fmt.Sprint(out.objects()[0].get("spec")), "bootstrap:true chart:"+staticCharts+path.Base(out.Entries[0].Path)+
-		" createNamespace:true failurePolicy:abort targetNamespace:shop valuesContent:size: 1000000\n")
+	expect(t, "the HelmChart", fmt.Sprint(out.objects()[0].Get("spec")),
+		"bootstrap:true chart:"+staticCharts+path.Base(out.Entries[0].Path)+
+			" createNamespace:true failurePolicy:abort targetNamespace:shop valuesContent:size: 1000000\n")
 	archive, err := out.Entries[0].Content.ReadAll()
 	must(t, err)
 	loaded, err := loader.LoadArchive(bytes.NewReader(archive))
@@ -232,7 +249,12 @@ func packaged(t *testing.T, version string) []byte {
 	c, err := loader.Load(filepath.Join(p.dir, "web"))
 	must(t, err)
 	c.Metadata.Version = version
-	file, err := chartutil.Save(c, p.dir)
+	return save(t, c)
+}
+
+func save(t *testing.T, c *chart.Chart) []byte {
+	t.Helper()
+	file, err := chartutil.Save(c, t.TempDir())
 	must(t, err)
 	data, err := os.ReadFile(file)
 	must(t, err)
@@ -251,7 +273,8 @@ func TestChartRepository(t *testing.T) {
 	publish := func(version string) {
 		archive := packaged(t, version)
 		served["/charts/"+version+".tgz"] = archive
-		served["/charts/index.yaml"] = fmt.Appendf(served["/charts/index.yaml"], "  - {version: %s, digest: %x, urls: [%[1]s.tgz]}\n", version, sha256.Sum256(archive))
+		served["/charts/index.yaml"] = fmt.Appendf(served["/charts/index.yaml"],
+			"  - {version: %s, digest: %x, urls: [%[1]s.tgz]}\n", version, sha256.Sum256(archive))
 	}
 	for _, version := range []string{"1.9.0", "1.10.0", "2.0.0", "3.0.0-rc.1", "0.1.0"} {
 		publish(version)
@@ -266,7 +289,8 @@ func TestChartRepository(t *testing.T) {
 	defer server.Close()
 	p := newProject(t, nil)
 	render := func(fields string) outcome {
-		return p.render("{name: app, chart: {repo: '" + strings.Replace(server.URL, "//", "//me:hunter2@", 1) + "/charts/', " + fields + "}}")
+		withLogin := strings.Replace(server.URL, "//", "//me:hunter2@", 1)
+		return p.render("{name: app, chart: {repo: '" + withLogin + "/charts/', " + fields + "}}")
 	}
 	expect(t, "the newest", render("name: web").listing(), "v2.0.0")
 	expect(t, "a range", render("name: web, version: ^1.0").listing(), "v1.10.0")
@@ -291,7 +315,8 @@ func TestChartInARegistry(t *testing.T) {
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	defer server.Close()
 	host := strings.TrimPrefix(server.URL, "http://")
-	artifact, err := mutate.AppendLayers(empty.Image, static.NewLayer(packaged(t, "1.2.0"), "application/vnd.cncf.helm.chart.content.v1.tar+gzip"))
+	layer := static.NewLayer(packaged(t, "1.2.0"), "application/vnd.cncf.helm.chart.content.v1.tar+gzip")
+	artifact, err := mutate.AppendLayers(empty.Image, layer)
 	must(t, err)
 	tag, err := name.NewTag(host + "/charts/web:1.2.0")
 	must(t, err)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"kiln/internal/diag"
+	"kiln/internal/kubeobject"
 	"kiln/internal/manifest"
 )
 
@@ -18,34 +19,35 @@ const hookAnnotation = "helm.sh/hook"
 // maxJobName is the limit on the label in which a Job's pods carry its name.
 const maxJobName = 63
 
-func (o object) isHook() bool { return o.get("metadata", "annotations", hookAnnotation) != nil }
+func isHook(o object) bool { return o.Get("metadata", "annotations", hookAnnotation) != nil }
 
 // hookAt reports whether an object is a hook for an event such as "pre-install".
-func (o object) hookAt(event string) bool {
-	names := strings.Split(strings.ToLower(o.text("metadata", "annotations", hookAnnotation)), ",")
+func hookAt(o object, event string) bool {
+	names := strings.Split(strings.ToLower(o.Text("metadata", "annotations", hookAnnotation)), ",")
 	return slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(name) == event })
 }
 
 // hookOn reports whether an object is a hook before or after an action such as "install".
-func (o object) hookOn(action string) bool {
-	return o.hookAt("pre-"+action) || o.hookAt("post-"+action)
+func hookOn(o object, action string) bool {
+	return hookAt(o, "pre-"+action) || hookAt(o, "post-"+action)
 }
 
 // installable drops the hooks that a first install would not run. The chart is rendered as a first
 // install, and an upgrade hook commonly fails where there is nothing to upgrade.
 func installable(objects []object, findings *diag.List) []object {
 	return slices.DeleteFunc(objects, func(o object) bool {
-		if !o.isHook() || o.hookOn("install") {
+		if !isHook(o) || hookOn(o, "install") {
 			return false
 		}
-		if o.hookOn("upgrade") && o.isTask() {
-			findings.Warnf(o.at(), "%s %s is a hook for upgrades alone, and is left out; if the chart needs it, set chart.install: cluster", o.kind(), o.name())
+		if hookOn(o, "upgrade") && isTask(o) {
+			findings.Warnf(o.At(), "%s %s is a hook for upgrades alone, and is left out; "+
+				"if the chart needs it, set chart.install: cluster", o.Kind(), o.Name())
 		}
 		return true
 	})
 }
 
-func (o object) isTask() bool { return o.isBuiltIn() && (o.kind() == "Job" || o.kind() == "Pod") }
+func isTask(o object) bool { return o.IsBuiltIn() && (o.Kind() == "Job" || o.Kind() == "Pod") }
 
 // hook is an object that Helm would make before or after the rest of its chart.
 type hook struct {
@@ -55,7 +57,7 @@ type hook struct {
 
 // adoptHooks makes ordinary objects of hooks. It returns all objects, and the hooks in Helm's order.
 func adoptHooks(objects []object) ([]object, []hook, error) {
-	marked := slices.DeleteFunc(slices.Clone(objects), func(o object) bool { return !o.isHook() })
+	marked := slices.DeleteFunc(slices.Clone(objects), func(o object) bool { return !isHook(o) })
 	if len(marked) == 0 {
 		return objects, nil, nil
 	}
@@ -64,51 +66,51 @@ func adoptHooks(objects []object) ([]object, []hook, error) {
 		return nil, nil, err
 	}
 	slices.SortStableFunc(marked, func(a, b object) int {
-		return cmp.Or(cmp.Compare(a.hookWeight(), b.hookWeight()), strings.Compare(a.name(), b.name()))
+		return cmp.Or(cmp.Compare(hookWeight(a), hookWeight(b)), strings.Compare(a.Name(), b.Name()))
 	})
 	var hooks []hook
 	for _, o := range marked {
-		h := hook{object: o, postInstall: !o.hookAt("pre-install"), postUpgrade: !o.hookAt("pre-upgrade")}
-		if !o.hookOn("upgrade") {
+		h := hook{object: o, postInstall: !hookAt(o, "pre-install"), postUpgrade: !hookAt(o, "pre-upgrade")}
+		if !hookOn(o, "upgrade") {
 			h.postUpgrade = h.postInstall
 		}
 		hooks = append(hooks, h)
-		if o.isTask() {
+		if isTask(o) {
 			// A new name is a new run, so that of an upgrade hook follows the whole release.
 			text := whole
-			if !o.hookOn("upgrade") {
+			if !hookOn(o, "upgrade") {
 				if text, err = encode([]object{o}); err != nil {
 					return nil, nil, err
 				}
 			}
-			if o.hookAt("pre-install") && o.hookAt("post-install") {
+			if hookAt(o, "pre-install") && hookAt(o, "post-install") {
 				again := o
-				again.body = maps.Clone(o.body)
-				again.body["metadata"] = maps.Clone(o.mapping("metadata"))
-				again.adoptTask(append([]byte("post"), text...))
+				again.Body = maps.Clone(o.Body)
+				again.Body["metadata"] = maps.Clone(o.Map("metadata"))
+				adoptTask(again, append([]byte("post"), text...))
 				objects, hooks = append(objects, again), append(hooks, hook{again, true, true})
 			}
-			o.adoptTask(text)
+			adoptTask(o, text)
 		}
 		for _, key := range []string{hookAnnotation, hookAnnotation + "-weight", hookAnnotation + "-delete-policy"} {
-			delete(o.mapping("metadata", "annotations"), key)
+			delete(o.Map("metadata", "annotations"), key)
 		}
 	}
 	return objects, hooks, nil
 }
 
-func (o object) hookWeight() int {
-	weight, _ := strconv.Atoi(o.text("metadata", "annotations", hookAnnotation+"-weight")) // Helm too takes 0
+func hookWeight(o object) int {
+	weight, _ := strconv.Atoi(o.Text("metadata", "annotations", hookAnnotation+"-weight")) // Helm too takes 0
 	return weight
 }
 
 // adoptTask gives a Job or Pod, which cannot be changed, a name with the hash of text.
-func (o object) adoptTask(text []byte) {
-	suffix := "-" + shortHash(o.name()+string(text))
-	stem := o.name()[:min(len(o.name()), maxJobName-len(suffix))]
-	o.mapping("metadata")["name"] = strings.TrimRight(stem, "-.") + suffix
+func adoptTask(o object, text []byte) {
+	suffix := "-" + shortHash(o.Name()+string(text))
+	stem := o.Name()[:min(len(o.Name()), maxJobName-len(suffix))]
+	o.Map("metadata")["name"] = strings.TrimRight(stem, "-.") + suffix
 	// k3s would make a Job that has been cleaned up anew at each start.
-	delete(o.mapping("spec"), "ttlSecondsAfterFinished")
+	delete(o.Map("spec"), "ttlSecondsAfterFinished")
 }
 
 func shortHash(text string) string {
@@ -136,17 +138,17 @@ func (in installation) stage(addon string, objects, written []object) (groups []
 	}
 	// Hooks may need what would be there before `helm install`. A custom resource may need the chart.
 	if slices.ContainsFunc(in.hooks, func(h hook) bool { return !h.postInstall || !h.postUpgrade }) {
-		early := map[identity]bool{}
+		early := map[kubeobject.Identity]bool{}
 		for _, o := range slices.Concat(written, in.crds) {
-			early[o.identity()] = o.isBuiltIn()
+			early[o.Identity()] = o.IsBuiltIn()
 		}
-		if first := take(func(o object) bool { return early[o.identity()] || o.kind() == "Namespace" }); first != nil {
+		if first := take(func(o object) bool { return early[o.Identity()] || o.Kind() == "Namespace" }); first != nil {
 			groups = append(groups, hookGroup{manifest.Hook{Name: addon + "-hook-0"}, first})
 		}
 	}
 	var open *hookGroup
 	for _, h := range in.hooks {
-		same := func(o object) bool { return o.identity() == h.identity() }
+		same := func(o object) bool { return o.Identity() == h.Identity() }
 		// Of an object that a chart has twice, the earlier counts.
 		if h.postInstall && countFunc(in.objects, same) > 1 {
 			continue
@@ -160,7 +162,7 @@ func (in installation) stage(addon string, objects, written []object) (groups []
 			open = &groups[len(groups)-1]
 		}
 		open.objects = append(open.objects, taken...)
-		open.Name, open.Task = addon+"-hook-"+shortHash(h.identity().String()), h.taskPath()
+		open.Name, open.Task = addon+"-hook-"+shortHash(h.Identity().String()), taskPath(h.object)
 	}
 	return groups, rest
 }
@@ -170,13 +172,13 @@ func countFunc(objects []object, f func(object) bool) int {
 }
 
 // taskPath returns where the API keeps a Job or Pod, or "" for any other object.
-func (o object) taskPath() string {
-	below := "/namespaces/" + o.text("metadata", "namespace")
+func taskPath(o object) string {
+	below := "/namespaces/" + o.Text("metadata", "namespace")
 	switch {
-	case !o.isTask():
+	case !isTask(o):
 		return ""
-	case o.kind() == "Job":
-		return "/apis/batch/v1" + below + "/jobs/" + o.name()
+	case o.Kind() == "Job":
+		return "/apis/batch/v1" + below + "/jobs/" + o.Name()
 	}
-	return "/api/v1" + below + "/pods/" + o.name()
+	return "/api/v1" + below + "/pods/" + o.Name()
 }

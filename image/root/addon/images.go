@@ -39,7 +39,8 @@ func (r *renderer) collectImages(a spec.Addon, objects []object) []string {
 					r.hints = append(r.hints, use)
 				}
 			case err != nil && preload:
-				r.findings.Errorf(use.at, "%q is not the name of an image; correct it, or set preload: false on addon %s", use.name, a.Name)
+				r.findings.Errorf(use.at, "%q is not the name of an image; "+
+					"correct it, or set preload: false on addon %s", use.name, a.Name)
 			case preload:
 				r.preload(use, ref)
 				fallthrough
@@ -73,7 +74,8 @@ func (r *renderer) warnOfHints() {
 	for _, use := range r.hints {
 		if !lists(known, use.name) {
 			known = append(known, spec.Image{Name: use.name})
-			r.findings.Warnf(use.at, "%s looks like an image that the addon starts by itself; to preload it, list it under images", use.name)
+			r.findings.Warnf(use.at, "%s looks like an image that the addon starts by itself; "+
+				"to preload it, list it under images", use.name)
 		}
 	}
 }
@@ -97,11 +99,11 @@ type imageFinder struct {
 }
 
 func findImages(o object) []imageUse {
-	if o.kind() == "CustomResourceDefinition" || o.kind() == "Secret" {
+	if o.Kind() == "CustomResourceDefinition" || o.Kind() == "Secret" {
 		return nil
 	}
 	f := imageFinder{object: o}
-	f.walk(o.body, nil)
+	f.walk(o.Body, nil)
 	return f.uses
 }
 
@@ -133,7 +135,8 @@ func (f *imageFinder) visit(fields map[string]any, path []any) {
 	add := func(imageKey, policyKey string) {
 		if image := text(imageKey); image != "" && image != injected {
 			f.uses = append(f.uses, imageUse{
-				name: image, at: f.at(append(path, imageKey)...), policy: text(policyKey), policyAt: f.at(append(path, policyKey)...),
+				name: image, at: f.At(append(path, imageKey)...),
+				policy: text(policyKey), policyAt: f.At(append(path, policyKey)...),
 			})
 		}
 	}
@@ -167,10 +170,11 @@ func (f *imageFinder) guessArgument(previous, argument string, path []any) {
 }
 
 // likelyImage is a name with a slash, and a tag or a digest.
-var likelyImage = regexp.MustCompile(`^[a-z0-9][-a-z0-9.]*(:\d+)?(/[-a-z0-9._]+)+(:\w[-\w.]*(@sha256:[0-9a-f]{64})?|@sha256:[0-9a-f]{64})$`)
+var likelyImage = regexp.MustCompile(`^[a-z0-9][-a-z0-9.]*(:\d+)?(/[-a-z0-9._]+)+` +
+	`(:\w[-\w.]*(@sha256:[0-9a-f]{64})?|@sha256:[0-9a-f]{64})$`)
 
 func (f *imageFinder) guess(label, value string, path []any) {
 	if strings.Contains(strings.ToLower(label), "image") && likelyImage.MatchString(value) {
-		f.uses = append(f.uses, imageUse{name: value, at: f.at(path...), guessed: true})
+		f.uses = append(f.uses, imageUse{name: value, at: f.At(path...), guessed: true})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"kiln/image/input/fetch"
 	"kiln/image/spec"
 	"kiln/internal/diag"
+	"kiln/internal/kubeobject"
 	"kiln/internal/yamldoc"
 )
 
@@ -45,7 +46,7 @@ func (r *renderer) readFile(namedAt diag.Pos, file, shownAs string) []object {
 		return nil
 	}
 	before := len(r.findings)
-	objects := parse(shownAs, data, &r.findings)
+	objects := kubeobject.Parse(shownAs, data, &r.findings)
 	if len(objects) == 0 && len(r.findings) == before {
 		r.findings.Errorf(diag.Pos{File: shownAs}, "holds no objects, so nodes would delete all that it held; "+
 			"restore it or, if that is meant, remove the file from the addon")

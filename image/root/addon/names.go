@@ -36,9 +36,11 @@ func (r *renderer) checkNames() {
 		case strings.Contains(a.Name, "."):
 			r.findings.Errorf(a.At, "k3s would cut the addon name %q at its dot; use a hyphen", a.Name)
 		case !kubeobject.DNSLabel.MatchString(a.Name):
-			r.findings.Errorf(a.At, "k3s would reject the addon name %q; use up to 63 lower-case letters, digits and inner hyphens", a.Name)
+			r.findings.Errorf(a.At, "k3s would reject the addon name %q; "+
+				"use up to 63 lower-case letters, digits and inner hyphens", a.Name)
 		case slices.Contains(reservedNames(), a.Name):
-			r.findings.Errorf(a.At, "the addon name %q is reserved, as k3s would confuse it with a part of its own; use another, such as my-%[1]s", a.Name)
+			r.findings.Errorf(a.At, "the addon name %q is reserved, as k3s would confuse it with a part of its own; "+
+				"use another, such as my-%[1]s", a.Name)
 		case repeated:
 			r.findings.Errorf(a.At, "the addon name %q is already used at %s; rename one of them", a.Name, first)
 		case a.Mode == manifest.ModeOnce && a.Prune == pruneAll:
@@ -49,12 +51,6 @@ func (r *renderer) checkNames() {
 	}
 }
 
-type identity = kubeobject.Identity
-
-func (o object) identity() identity  { return o.shared().Identity() }
-func (o object) isBuiltIn() bool     { return o.shared().IsBuiltIn() }
-func (o object) isClusterWide() bool { return o.shared().IsClusterWide() }
-
 // claim records which addon holds an object.
 type claim struct {
 	addon  string
@@ -64,27 +60,28 @@ type claim struct {
 // claim drops an addon's exact repeats, and reports objects that it or another addon holds already.
 // An object that kiln implied gives way to one that a user wrote.
 func (r *renderer) claim(addon string, objects []object) []object {
-	written := func(id identity) bool {
-		return slices.ContainsFunc(objects, func(o object) bool { return !o.implied && o.identity() == id })
+	written := func(id kubeobject.Identity) bool {
+		return slices.ContainsFunc(objects, func(o object) bool { return !isImplied(o) && o.Identity() == id })
 	}
 	var kept []object
 	for _, o := range objects {
-		id := o.identity()
+		id := o.Identity()
 		first, taken := r.claims[id]
 		switch {
-		case o.implied && written(id):
+		case isImplied(o) && written(id):
 			continue
-		case o.implied:
+		case isImplied(o):
 			kept = append(kept, o)
 			continue
 		case taken && first.addon == addon:
-			if !reflect.DeepEqual(first.object.body, o.body) {
-				r.findings.Errorf(o.at(), "%s is already defined at %s, differently; keep one of them", id, first.object.at())
+			if !reflect.DeepEqual(first.object.Body, o.Body) {
+				r.findings.Errorf(o.At(), "%s is already defined at %s, differently; keep one of them",
+					id, first.object.At())
 			}
 			continue
 		case taken:
-			r.findings.Warnf(o.at(), "%s is also in addon %s (%s), so each will overwrite the other's and dropping either may delete it; keep it in one",
-				id, first.addon, first.object.at())
+			r.findings.Warnf(o.At(), "%s is also in addon %s (%s), so each will overwrite the other's "+
+				"and dropping either may delete it; keep it in one", id, first.addon, first.object.At())
 		}
 		r.claims[id] = claim{addon, o}
 		kept = append(kept, o)

@@ -14,10 +14,10 @@ const (
 // protect keeps k3s from ever deleting an object that may hold data. A label that the user set
 // stands. An implied namespace is kept even under prune: all, since others may have moved in.
 func protect(o object, a spec.Addon) {
-	if o.text("metadata", "labels", pruneLabel) != "" {
+	if o.Text("metadata", "labels", pruneLabel) != "" {
 		return
 	}
-	if a.Mode == manifest.ModeOnce || o.implied || o.shared().HoldsData() && a.Prune != pruneAll {
-		o.mapping("metadata", "labels")[pruneLabel] = "false"
+	if a.Mode == manifest.ModeOnce || isImplied(o) || o.HoldsData() && a.Prune != pruneAll {
+		o.Map("metadata", "labels")[pruneLabel] = "false"
 	}
 }

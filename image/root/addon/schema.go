@@ -12,31 +12,35 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"kiln/internal/diag"
+	"kiln/internal/kubeobject"
+	"kiln/k3s"
 )
 
 // checkSchema compares an object of a built-in kind with its Go type, which Helm links in anyway.
 // What the types lack is only a warning, since k3s may be newer than they are.
 func (r *renderer) checkSchema(o object) {
-	apiVersion := o.text("apiVersion")
+	apiVersion := o.Text("apiVersion")
 	version, err := schema.ParseGroupVersion(apiVersion)
 	if err != nil {
-		r.findings.Errorf(o.at("apiVersion"), "apiVersion must be like v1 or apps/v1")
+		r.findings.Errorf(o.At("apiVersion"), "apiVersion must be like v1 or apps/v1")
 		return
 	}
 	kinds := scheme.Scheme.KnownTypes(version)
-	t, known := kinds[o.kind()]
+	t, known := kinds[o.Kind()]
 	if !known {
-		if o.isBuiltIn() && o.kind() != "APIService" {
-			r.findings.Warnf(o.at("kind"), "kiln knows no kind %s in %s, and if k3s does not either the addon will fail%s",
-				o.kind(), apiVersion, diag.Suggest(o.kind(), slices.Sorted(maps.Keys(kinds))))
+		if o.IsBuiltIn() && o.Kind() != "APIService" {
+			r.findings.Warnf(o.At("kind"), "kiln knows no kind %s in %s, "+
+				"and if k3s does not either the addon will fail%s",
+				o.Kind(), apiVersion, diag.Suggest(o.Kind(), slices.Sorted(maps.Keys(kinds))))
 		}
 		return
 	}
 	if _, removed := lifetime(t); removed != 0 && removed <= r.kube.Minor() {
-		r.findings.Errorf(o.at("apiVersion"), "Kubernetes 1.%d removed %s from %s; use its current apiVersion", removed, o.kind(), apiVersion)
+		r.findings.Errorf(o.At("apiVersion"), "Kubernetes 1.%d removed %s from %s; use its current apiVersion",
+			removed, o.Kind(), apiVersion)
 		return
 	}
-	checker{o, &r.findings}.check(o.body, t, nil)
+	checker{o, &r.findings}.check(o.Body, t, nil)
 }
 
 type checker struct {
@@ -77,8 +81,8 @@ func (c checker) checkStruct(fields map[string]any, t reflect.Type, path []any) 
 		if field, ok := known[key]; ok {
 			c.check(fields[key], field, append(path, key))
 		} else if fields[key] != nil {
-			c.findings.Warnf(c.at(append(path, key)...), "a %s has no field %s, so Kubernetes will ignore it%s",
-				c.kind(), dotted(append(path, key)), diag.Suggest(key, slices.Sorted(maps.Keys(known))))
+			c.findings.Warnf(c.At(append(path, key)...), "a %s has no field %s, so Kubernetes will ignore it%s",
+				c.Kind(), dotted(append(path, key)), diag.Suggest(key, slices.Sorted(maps.Keys(known))))
 		}
 	}
 }
@@ -97,7 +101,7 @@ func addFields(known map[string]reflect.Type, t reflect.Type) {
 func (c checker) checkLeaf(value any, t reflect.Type, path []any) {
 	text, err := json.Marshal(value)
 	if err != nil || json.Unmarshal(text, reflect.New(t).Interface()) != nil {
-		c.findings.Errorf(c.at(path...), "%s of %s %s must be %s", dotted(path), c.kind(), c.name(), describe(t))
+		c.findings.Errorf(c.At(path...), "%s of %s %s must be %s", dotted(path), c.Kind(), c.Name(), describe(t))
 	}
 }
 
@@ -136,4 +140,13 @@ func dotted(path []any) string {
 		}
 	}
 	return strings.TrimPrefix(b.String(), ".")
+}
+
+// checkAgainstImage reports the objects, of all addons, that nothing in the image would act on.
+func (r *renderer) checkAgainstImage() {
+	kubeobject.Cluster{
+		HelmController: slices.Contains(r.Components, helmController),
+		NetworkPolicy:  k3s.EnforcesNetworkPolicy(r.Components, r.Flannel),
+		LocalStorage:   slices.Contains(r.Components, "local-storage"),
+	}.Check(r.objects, &r.findings)
 }

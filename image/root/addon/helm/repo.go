@@ -1,4 +1,4 @@
-package addon
+package helm
 
 import (
 	"cmp"
@@ -32,10 +32,10 @@ type chartVersion struct {
 	URLs    []string `yaml:"urls"`
 }
 
-func (r *renderer) pullChart(ctx context.Context, c *spec.Chart) (cache.Blob, error) {
+func (l Loader) pullChart(ctx context.Context, c *spec.Chart) (cache.Blob, error) {
 	repo := strings.TrimRight(strings.TrimSuffix(c.Repo, "/index.yaml"), "/")
 	if strings.HasPrefix(repo, ociScheme) {
-		return r.OCI.Chart(ctx, strings.TrimSuffix(repo+"/"+c.Name, "/"), c.Version)
+		return l.OCI.Chart(ctx, strings.TrimSuffix(repo+"/"+c.Name, "/"), c.Version)
 	}
 	base, err := url.Parse(repo + "/")
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" {
@@ -45,9 +45,8 @@ func (r *renderer) pullChart(ctx context.Context, c *spec.Chart) (cache.Blob, er
 		return cache.Blob{}, errors.New("a chart from a repository needs its name")
 	}
 	// The pin holds the archive's address, so a locked build needs no index.
-	pin, err := r.Lock.Pin("chart", strings.TrimSpace(fetch.Redact(repo)+"/"+c.Name+" "+c.Version), func() (string, error) {
-		return r.resolveChart(ctx, base, c)
-	})
+	key := strings.TrimSpace(fetch.Redact(repo) + "/" + c.Name + " " + c.Version)
+	pin, err := l.Lock.Pin("chart", key, func() (string, error) { return l.resolveChart(ctx, base, c) })
 	if err != nil {
 		return cache.Blob{}, err
 	}
@@ -55,24 +54,25 @@ func (r *renderer) pullChart(ctx context.Context, c *spec.Chart) (cache.Blob, er
 	if len(fields) != 3 || !strings.HasPrefix(fields[1], "sha256:") {
 		return cache.Blob{}, fmt.Errorf("the lock's pin of chart %s is damaged; remove it and run `kiln lock`", c.Name)
 	}
-	return r.downloadChart(ctx, base, fields[2], strings.TrimPrefix(fields[1], "sha256:"))
+	return l.downloadChart(ctx, base, fields[2], strings.TrimPrefix(fields[1], "sha256:"))
 }
 
 // downloadChart takes an address from an index. Only a relative one gets the repository's login.
-func (r *renderer) downloadChart(ctx context.Context, base *url.URL, address, sum string) (cache.Blob, error) {
+func (l Loader) downloadChart(ctx context.Context, base *url.URL, address, sum string) (cache.Blob, error) {
 	if strings.HasPrefix(address, ociScheme) {
-		return r.OCI.Chart(ctx, address, "")
+		return l.OCI.Chart(ctx, address, "")
 	}
 	resolved, err := base.Parse(address)
 	if err != nil {
-		return cache.Blob{}, fmt.Errorf("the repository gives the chart the address %s, which is no URL", fetch.Redact(address))
+		return cache.Blob{}, fmt.Errorf("the repository gives the chart the address %s, which is no URL",
+			fetch.Redact(address))
 	}
-	return r.Fetch.LimitedBlob(ctx, resolved.String(), sum, maxChartSize)
+	return l.Fetch.LimitedBlob(ctx, resolved.String(), sum, maxChartSize)
 }
 
 // resolveChart returns the version, hash and address of the newest chart that matches.
-func (r *renderer) resolveChart(ctx context.Context, base *url.URL, c *spec.Chart) (string, error) {
-	data, err := r.Fetch.Bytes(ctx, base.JoinPath("index.yaml").String(), maxIndexSize)
+func (l Loader) resolveChart(ctx context.Context, base *url.URL, c *spec.Chart) (string, error) {
+	data, err := l.Fetch.Bytes(ctx, base.JoinPath("index.yaml").String(), maxIndexSize)
 	if err != nil {
 		return "", err
 	}
@@ -85,7 +85,8 @@ func (r *renderer) resolveChart(ctx context.Context, base *url.URL, c *spec.Char
 	}
 	versions, found := index.Entries[c.Name]
 	if !found {
-		return "", fmt.Errorf("%s has no chart %q%s", shown, c.Name, diag.Suggest(c.Name, slices.Sorted(maps.Keys(index.Entries))))
+		hint := diag.Suggest(c.Name, slices.Sorted(maps.Keys(index.Entries)))
+		return "", fmt.Errorf("%s has no chart %q%s", shown, c.Name, hint)
 	}
 	best, err := newestVersion(versions, c.Version)
 	if err != nil {
@@ -95,7 +96,7 @@ func (r *renderer) resolveChart(ctx context.Context, base *url.URL, c *spec.Char
 	if relative, below := strings.CutPrefix(address, shown); below {
 		address = relative
 	}
-	blob, err := r.downloadChart(ctx, base, address, strings.TrimPrefix(best.Digest, "sha256:"))
+	blob, err := l.downloadChart(ctx, base, address, strings.TrimPrefix(best.Digest, "sha256:"))
 	return best.Version + " sha256:" + blob.SHA256 + " " + address, err
 }
 

@@ -1,4 +1,4 @@
-package addon
+package helm
 
 import (
 	"bytes"
@@ -23,7 +23,7 @@ var loadedYAML = []string{"Chart.yaml", "Chart.lock", "values.yaml", "requiremen
 // checkChartBulk applies the limits on YAML to a chart's folder or archive, before Helm pays for
 // parsing it. What cannot be read is left for Helm to report.
 func checkChartBulk(name string) error {
-	if !isFolder(name) {
+	if info, err := os.Stat(name); err != nil || !info.IsDir() {
 		data, _ := os.ReadFile(name)
 		return checkArchiveBulk(name, data, 0)
 	}

@@ -1,4 +1,4 @@
-package addon
+package helm
 
 import (
 	"go.yaml.in/yaml/v3"
