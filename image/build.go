@@ -68,7 +68,7 @@ func Build(ctx context.Context, o BuildOptions) ([]Built, error) {
 	}
 	b.cache.Offline = o.Offline
 	if slices.Contains(formats, updateFile) && !o.Unsigned {
-		if b.key, err = loadKey(o.Key, b.spec); errors.Is(err, fs.ErrNotExist) {
+		if b.key, err = b.spec.Signing.Key(o.Key); errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("%w, or pass --unsigned", err)
 		} else if err != nil {
 			return nil, err

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"kiln/image/spec"
 	"kiln/internal/update"
 	"kiln/overlay"
 )
@@ -57,7 +58,7 @@ func TestInit(t *testing.T) {
 	if s, _, _ := loadSpec(filepath.Join(dir, "kiln.yaml"), nil); s.Name != "my-lab-2" {
 		t.Errorf("the image is named %q", s.Name)
 	}
-	key, err := loadKey(filepath.Join(dir, "kiln.key"), nil)
+	key, err := spec.Signing{}.Key(filepath.Join(dir, "kiln.key"))
 	if s, _, _ := loadSpec(filepath.Join(dir, "kiln.yaml"), nil); err != nil || !slices.Equal(s.Signing.Trusted, []string{update.PublicHalf(key)}) {
 		t.Errorf("the spec does not trust the new key (%v)", err)
 	}

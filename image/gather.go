@@ -17,6 +17,7 @@ import (
 	"kiln/image/input/debian"
 	"kiln/image/input/oci"
 	"kiln/image/input/payload"
+	"kiln/image/input/registry"
 	"kiln/image/root/addon"
 	"kiln/image/root/rootfs"
 	"kiln/image/root/tree"
@@ -194,11 +195,11 @@ func preload(ctx context.Context, sources payload.Input, images []oci.Image, ofA
 		if item.Path != "" {
 			continue
 		}
-		name, err := oci.Normalize(item.Name)
+		ref, err := registry.Parse(item.Name)
 		if err != nil {
 			return nil, diag.At(item.At, err)
 		}
-		if index(name) >= 0 {
+		if index(ref.String()) >= 0 {
 			continue
 		}
 		image, err := payload.Image(ctx, sources, item.Name)

@@ -12,7 +12,7 @@ import (
 
 	"kiln/image/disk"
 	"kiln/image/disk/format"
-	"kiln/image/input/oci"
+	"kiln/image/input/registry"
 	"kiln/image/spec"
 	"kiln/internal/progress"
 	"kiln/internal/update"
@@ -48,7 +48,11 @@ func Push(ctx context.Context, o PushOptions) (string, error) {
 		return "", errors.New("a push needs a tag, and not a digest")
 	}
 	p := pusher{PushOptions: o, report: progress.New(o.Progress)}
-	if p.spec, err = optionalSpec(o.Spec, len(o.Images) == 0); err != nil {
+	load := spec.LoadOptional
+	if len(o.Images) == 0 {
+		load = spec.Load
+	}
+	if p.spec, err = load(o.Spec); err != nil {
 		return "", err
 	}
 	if hasSpec := p.spec.Name != ""; hasSpec && !o.AsIs {
@@ -76,19 +80,11 @@ func Push(ctx context.Context, o PushOptions) (string, error) {
 	}
 	step := p.report.Start("pushing "+name, 0)
 	defer step.End()
-	digest, err := (&oci.Store{Mirrors: p.spec.Mirrors, Progress: p.report}).Push(ctx, name, p.updates)
+	digest, err := registry.Client{Mirrors: p.spec.Mirrors, Progress: p.report}.Push(ctx, name, p.updates)
 	if err != nil {
 		return "", fmt.Errorf("cannot push %s: %w", name, err)
 	}
 	return name + "@" + digest, nil
-}
-
-// optionalSpec loads a spec. One that is neither there nor needed counts as empty.
-func optionalSpec(file string, needed bool) (*spec.Spec, error) {
-	if _, err := os.Stat(file); err != nil && !needed {
-		return &spec.Spec{Signing: spec.Signing{PrivateKey: spec.DefaultKey}}, nil
-	}
-	return spec.Load(file)
 }
 
 // builtImages finds the newest file of each of a spec's boards.
@@ -209,7 +205,7 @@ func (p *pusher) checkFresh(ctx context.Context, image update.Summary) error {
 
 // sign writes the update of a raw image to path.
 func (p *pusher) sign(ctx context.Context, raw, path string) error {
-	key, err := loadKey(p.Key, p.spec)
+	key, err := p.spec.Signing.Key(p.Key)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package image
 import (
 	"bytes"
 	"crypto/ed25519"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"kiln/e2e/registrytest"
 	"kiln/image/disk/format"
+	"kiln/image/input/registry"
 	"kiln/internal/update"
 )
 
@@ -28,13 +28,13 @@ func updateOf(t *testing.T, board, version string, key ed25519.PrivateKey) strin
 }
 
 func TestPush(t *testing.T) {
-	registry, key := registrytest.Start(t), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	server, key := registrytest.Start(t), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	push := func(images ...string) (string, error) {
-		return Push(t.Context(), PushOptions{Reference: registry.Host + "/os/edge", Images: images, Spec: "absent.yaml"})
+		return Push(t.Context(), PushOptions{Reference: server.Host + "/os/edge", Images: images, Spec: "absent.yaml"})
 	}
 	pi := updateOf(t, "rpi4", "1.0.0+b", key)
 	name, err := push(pi, updateOf(t, "vm-amd64", "1.0.0+b", key))
-	if err != nil || !strings.HasPrefix(name, registry.Host+"/os/edge:1.0.0_b@sha256:") {
+	if err != nil || !strings.HasPrefix(name, server.Host+"/os/edge:1.0.0_b@sha256:") {
 		t.Fatalf("got %q, %v", name, err)
 	}
 	for want, images := range map[string][]string{
@@ -50,22 +50,31 @@ func TestPush(t *testing.T) {
 	}
 
 	tagged, digest, _ := strings.Cut(name, "@")
-	target, err := findTarget(t.Context(), RolloutOptions{Reference: tagged})
-	var boards []string
-	for _, u := range target.Updates {
-		boards, err = append(boards, u.Board), errors.Join(err, u.Verify([]string{update.PublicHalf(key)}))
+	source, err := registry.Client{}.Updates(t.Context(), tagged)
+	if err != nil {
+		t.Fatal(err)
 	}
-	if err != nil || target.Reference != registry.Host+"/os/edge@"+digest || !slices.Equal(boards, []string{"rpi4", "vm-amd64"}) {
-		t.Errorf("the registry holds %q as %s (%v)", boards, target.Reference, err)
+	catalog, err := update.Open(t.Context(), source)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if catalog.Digest.String() != digest || !slices.Equal(catalog.Boards(), []string{"rpi4", "vm-amd64"}) {
+		t.Errorf("the registry holds %q as %s", catalog.Boards(), catalog.Digest)
+	}
+	for _, board := range catalog.Boards() {
+		u, err := catalog.Get(t.Context(), board)
+		if err != nil || u.Verify([]string{update.PublicHalf(key)}) != nil {
+			t.Errorf("the update for %s is not there, or not signed (%v)", board, err)
+		}
 	}
 }
 
 func TestPushRefusesAnotherVersionThanTheSpecs(t *testing.T) {
-	registry, key := registrytest.Start(t), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	server, key := registrytest.Start(t), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	t.Chdir(t.TempDir())
 	t.Setenv("KILN_CACHE", t.TempDir())
 	writeFiles(t, map[string]string{"kiln.yaml": "name: edge\nversion: 1.1.0\n"})
-	o := PushOptions{Reference: registry.Host + "/os/edge", Spec: "kiln.yaml"}
+	o := PushOptions{Reference: server.Host + "/os/edge", Spec: "kiln.yaml"}
 	o.Images = []string{updateOf(t, "vm-amd64", "1.0.0", key)}
 	_, err := Push(t.Context(), o)
 	if err == nil || !strings.Contains(err.Error(), "this is edge 1.0.0, and kiln.yaml gives edge 1.1.0") {

@@ -39,7 +39,7 @@ func refuseSecrets(s *spec.Spec, config []byte) error {
 func (b *builder) refuseSigningKey(ctx context.Context, p *parts, keyFile string) error {
 	keys := slices.Clone(b.spec.Signing.Trusted)
 	for _, file := range []string{"", keyFile} {
-		if key, err := loadKey(file, b.spec); err == nil && !slices.Contains(keys, update.PublicHalf(key)) {
+		if key, err := b.spec.Signing.Key(file); err == nil && !slices.Contains(keys, update.PublicHalf(key)) {
 			keys = append(keys, update.PublicHalf(key))
 		}
 	}

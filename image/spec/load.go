@@ -96,3 +96,11 @@ func (p Path) exists() bool {
 	_, err := os.Stat(string(p))
 	return err == nil
 }
+
+// LoadOptional is Load for a spec that need not exist. One that does not has no name, and the default key.
+func LoadOptional(file string) (*Spec, error) {
+	if _, err := os.Stat(file); err != nil {
+		return &Spec{Signing: Signing{PrivateKey: DefaultKey}}, nil
+	}
+	return Load(file)
+}

@@ -12,13 +12,14 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 )
 
 // Assemble makes an image of one layer. The key must change whenever the content of a file would.
 // The layer is not compressed, which spares a slow node from inflating it.
 func (s *Store) Assemble(ctx context.Context, image, arch string, config v1.Config, files *tree.Tree, key any) (Image, error) {
-	ref, err := parseReference(image)
+	ref, err := registry.Parse(image)
 	if err != nil {
 		return Image{}, err
 	}
@@ -40,7 +41,7 @@ func (s *Store) Assemble(ctx context.Context, image, arch string, config v1.Conf
 	return readPacked(dir)
 }
 
-func singleLayer(ref reference, arch string, config v1.Config, layerFile string) (root, error) {
+func singleLayer(ref registry.Reference, arch string, config v1.Config, layerFile string) (root, error) {
 	layer, err := tree.HostFile(layerFile)
 	if err != nil {
 		return root{}, err

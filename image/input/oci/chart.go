@@ -5,75 +5,73 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"kiln/image/input/cache"
 	"kiln/image/input/fetch"
+	"kiln/image/input/registry"
 )
+
+// chartTypes are those of a chart's layer. The second is that of Helm before 3.7.
+var chartTypes = []types.MediaType{"application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"}
 
 // Chart returns the archive of the Helm chart at an address like oci://host/path/name. The version
 // is exact, a range, or empty for the newest; the lock pins what it stood for.
 func (s *Store) Chart(ctx context.Context, address, version string) (cache.Blob, error) {
 	blob, err := s.chart(ctx, address, version)
 	if err != nil {
-		return blob, fmt.Errorf("cannot pull the chart %s: %w", strings.TrimSpace(fetch.Redact(address)+" "+version), err)
+		name := strings.TrimSpace(fetch.Redact(address) + " " + version)
+		return blob, fmt.Errorf("cannot pull the chart %s: %w", name, err)
 	}
 	return blob, nil
 }
 
 func (s *Store) chart(ctx context.Context, address, version string) (cache.Blob, error) {
-	ref, err := parseReference(strings.TrimPrefix(address, "oci://"))
-	if err != nil {
-		return cache.Blob{}, errors.New("its address is not like oci://host/path/name")
+	ref, repo, err := s.locate(strings.TrimPrefix(address, "oci://"))
+	if ref == (registry.Reference{}) {
+		err = errors.New("its address is not like oci://host/path/name")
 	}
-	repo, err := s.repository(ref)
 	if err != nil {
 		return cache.Blob{}, err
 	}
-	if version == "" && ref.tag != "latest" {
-		version = ref.tag
+	if version == "" && ref.Tag != "latest" {
+		version = ref.Tag
 	}
 	digest, err := s.Lock.Pin("chart", strings.TrimSpace(address+" "+version), func() (string, error) {
-		if ref.digest != "" {
-			return ref.digest, nil
+		if ref.Digest != "" {
+			return ref.Digest, nil
 		}
-		tag, err := repo.chartTag(ctx, version)
+		tag, err := chartTag(ctx, repo, version)
 		if err != nil {
 			return "", err
 		}
-		return repo.digest(ctx, tag)
+		return repo.Digest(ctx, tag)
 	})
 	if err != nil {
 		return cache.Blob{}, err
 	}
-	r, err := repo.root(ctx, ref, digest)
+	r, err := remoteRoot(ctx, repo, ref, digest)
 	if err != nil {
 		return cache.Blob{}, err
 	}
-	return s.chartLayer(r)
-}
-
-func (s *Store) chartLayer(r root) (cache.Blob, error) {
 	doc, _, err := r.document(r.digest)
 	if err != nil {
 		return cache.Blob{}, err
 	}
 	for _, layer := range doc.Layers {
-		// The second type is that of Helm before 3.7.
-		if layer.MediaType == "application/vnd.cncf.helm.chart.content.v1.tar+gzip" || layer.MediaType == "application/tar+gzip" {
-			_, err := r.blob(layer.Digest)
-			blob, _ := s.Cache.Get(layer.Digest.Hex)
-			return blob, err
+		if slices.Contains(chartTypes, layer.MediaType) {
+			return repo.Blob(ctx, layer.Digest)
 		}
 	}
 	return cache.Blob{}, errors.New("what the registry holds there is not a Helm chart")
 }
 
 // chartTag returns the tag for a version, in which Helm writes _ for +.
-func (r repository) chartTag(ctx context.Context, version string) (string, error) {
+func chartTag(ctx context.Context, repo registry.Repository, version string) (string, error) {
 	if _, err := semver.StrictNewVersion(strings.TrimPrefix(version, "v")); err == nil {
 		return strings.ReplaceAll(version, "+", "_"), nil
 	}
@@ -81,13 +79,14 @@ func (r repository) chartTag(ctx context.Context, version string) (string, error
 	if err != nil {
 		return "", fmt.Errorf("%q is neither a version nor a range of versions", version)
 	}
-	tags, err := retry(ctx, r, func(options []remote.Option) ([]string, error) { return remote.List(r.name, options...) })
+	tags, err := repo.Tags(ctx)
 	if err != nil {
 		return "", err
 	}
 	var best *semver.Version
 	for _, tag := range tags {
-		if v, err := semver.NewVersion(strings.ReplaceAll(tag, "_", "+")); err == nil && wanted.Check(v) && (best == nil || v.GreaterThan(best)) {
+		v, err := semver.NewVersion(strings.ReplaceAll(tag, "_", "+"))
+		if err == nil && wanted.Check(v) && (best == nil || v.GreaterThan(best)) {
 			best = v
 		}
 	}

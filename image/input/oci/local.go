@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 	"kiln/image/spec"
 	"kiln/internal/diag"
@@ -59,7 +60,7 @@ func (s *Store) load(ctx context.Context, file, arch string, choose func([]root)
 	return images, nil
 }
 
-func (r root) named() bool { return r.ref != reference{} }
+func (r root) named() bool { return r.ref != registry.Reference{} }
 
 // pick returns the image with a name, or the only one under that name. With no name it returns all.
 func pick(roots []root, name string) ([]root, error) {
@@ -72,12 +73,12 @@ func pick(roots []root, name string) ([]root, error) {
 		}
 		return roots, nil
 	}
-	ref, err := parseReference(name)
+	ref, err := registry.Parse(name)
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(roots, func(r root) bool { return r.ref == ref || r.digest.String() == ref.digest })
-	if i < 0 && ref.digest == "" && !slices.ContainsFunc(roots, func(r root) bool { return r.digest != roots[0].digest }) {
+	i := slices.IndexFunc(roots, func(r root) bool { return r.ref == ref || r.digest.String() == ref.Digest })
+	if i < 0 && ref.Digest == "" && !slices.ContainsFunc(roots, func(r root) bool { return r.digest != roots[0].digest }) {
 		i = 0
 	}
 	if i < 0 {
@@ -161,7 +162,7 @@ func layoutRoots(get members, index tree.Content, arch string) ([]root, error) {
 		r := root{digest: entry.Digest, manifest: byDigest, blob: byDigest}
 		if name := entryName(entry); name != "" {
 			var err error
-			if r.ref, err = parseReference(name); err != nil {
+			if r.ref, err = registry.Parse(name); err != nil {
 				return nil, err
 			}
 		}
@@ -203,7 +204,7 @@ func dockerRoots(get members, list tree.Content) ([]root, error) {
 				return nil, err
 			}
 		}
-		r, err := compose(reference{}, contents[0], contents[1:])
+		r, err := compose(registry.Reference{}, contents[0], contents[1:])
 		if err != nil {
 			return nil, err
 		}
@@ -211,7 +212,7 @@ func dockerRoots(get members, list tree.Content) ([]root, error) {
 			roots = append(roots, r)
 		}
 		for _, tag := range entry.RepoTags {
-			if r.ref, err = parseReference(tag); err != nil {
+			if r.ref, err = registry.Parse(tag); err != nil {
 				return nil, err
 			}
 			roots = append(roots, r)

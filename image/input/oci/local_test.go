@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 
 	"kiln/e2e/registrytest"
+	"kiln/image/input/registry"
 	"kiln/image/spec"
 )
 
@@ -19,7 +20,7 @@ import (
 func exported(t *testing.T, annotation string, names ...string) string {
 	dir := must(layout.Write(t.TempDir(), empty.Index))
 	for _, name := range names {
-		index := registrytest.Marked(t, Repository(name))
+		index := registrytest.Marked(t, registry.BaseName(name))
 		check(t, dir.AppendIndex(index, layout.WithAnnotations(map[string]string{annotation: name})))
 		check(t, dir.RemoveBlob(must(index.IndexManifest()).Manifests[1].Digest))
 	}

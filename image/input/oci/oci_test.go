@@ -75,25 +75,6 @@ func indexEntry(t *testing.T, image Image) v1.Descriptor {
 	return entries[0]
 }
 
-func TestNormalize(t *testing.T) {
-	digest := "sha256:" + strings.Repeat("a", 64)
-	for in, want := range map[string]string{
-		"nginx":                          "docker.io/library/nginx:latest",
-		"rancher/klipper-lb:v0.3.4":      "docker.io/rancher/klipper-lb:v0.3.4",
-		"index.docker.io/library/redis":  "docker.io/library/redis:latest",
-		"localhost:5000/app":             "localhost:5000/app:latest",
-		"quay.io/cilium/cni:1@" + digest: "quay.io/cilium/cni@" + digest,
-	} {
-		if got, err := Normalize(in); got != want || err != nil {
-			t.Errorf("Normalize(%q) = %q, %v; want %q", in, got, err, want)
-		}
-	}
-	for _, in := range []string{"", "Nginx", "two words", "https://example.com/app", "app@sha256:12"} {
-		_, err := Normalize(in)
-		wantError(t, err, "is not an image name")
-	}
-}
-
 func TestAssembleRepeatsItsBytes(t *testing.T) {
 	assemble := func(text string) Image {
 		files := tree.New()

@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sync/errgroup"
 
+	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 	"kiln/internal/manifest"
 )
@@ -70,7 +71,7 @@ func (r root) write(dir, arch string) error {
 	}
 	// The node knows an image by the digest of its outermost part. So an index stays only if a
 	// name refers to it, as older releases of k3s refuse one whose other platforms are missing.
-	if r.ref.digest == "" {
+	if r.ref.Digest == "" {
 		chosen.path = chosen.path[len(chosen.path)-1:]
 	}
 	blobs, err := r.gather(chosen)
@@ -78,7 +79,7 @@ func (r root) write(dir, arch string) error {
 		return err
 	}
 	archive := filepath.Join(dir, "image.tar")
-	if err := writeTar(archive, func(w *tar.Writer) error { return writeLayout(w, r.ref.tagged(), chosen, blobs) }); err != nil {
+	if err := writeTar(archive, func(w *tar.Writer) error { return writeLayout(w, r.ref.Tagged(), chosen, blobs) }); err != nil {
 		return err
 	}
 	content, err := tree.HostFile(archive)
@@ -91,7 +92,7 @@ func (r root) write(dir, arch string) error {
 	}
 	record, err := json.Marshal(manifest.Image{
 		Name: r.ref.String(), Digest: chosen.path[0].Digest.String(), Size: content.Size,
-		File: fmt.Sprintf("%.64s-%.16s.tar", path.Base(r.ref.repo), sum.Hex),
+		File: fmt.Sprintf("%.64s-%.16s.tar", path.Base(r.ref.Repo), sum.Hex),
 	})
 	if err != nil {
 		return err
@@ -129,9 +130,9 @@ func (r root) gather(chosen selection) ([]blob, error) {
 
 func blobPath(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
 
-func writeLayout(w *tar.Writer, ref reference, chosen selection, blobs []blob) error {
+func writeLayout(w *tar.Writer, ref registry.Reference, chosen selection, blobs []blob) error {
 	top := chosen.path[0]
-	top.Annotations = map[string]string{containerdName: ref.String(), ociName: ref.tag}
+	top.Annotations = map[string]string{containerdName: ref.String(), ociName: ref.Tag}
 	docker := dockerEntry{Config: blobPath(chosen.config.Digest), RepoTags: []string{ref.String()}}
 	for _, layer := range chosen.layers {
 		docker.Layers = append(docker.Layers, blobPath(layer.Digest))

@@ -12,6 +12,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 )
 
@@ -23,13 +24,16 @@ const (
 
 // root is a named manifest or index, and the means to get what it refers to.
 type root struct {
-	ref    reference
+	ref    registry.Reference
 	digest v1.Hash
 	// manifest gets a manifest or an index, and blob a config or a layer.
-	manifest, blob func(v1.Hash) (tree.Content, error)
+	manifest, blob getter
 	// remote marks a root whose blobs may have to be downloaded.
 	remote bool
 }
+
+// getter returns the content that has a digest.
+type getter func(v1.Hash) (tree.Content, error)
 
 // document has the fields of both a manifest and an index.
 type document struct {
@@ -78,7 +82,8 @@ func (r root) document(digest v1.Hash) (document, v1.Descriptor, error) {
 	case err != nil:
 		return doc, v1.Descriptor{}, err
 	case doc.SchemaVersion != 2:
-		return doc, v1.Descriptor{}, fmt.Errorf("its manifest has schema version %d, and containerd runs only version 2; rebuild the image", doc.SchemaVersion)
+		return doc, v1.Descriptor{}, fmt.Errorf("its manifest has schema version %d, "+
+			"and containerd runs only version 2; rebuild the image", doc.SchemaVersion)
 	case doc.MediaType == "" && doc.Config != nil:
 		doc.MediaType = types.OCIManifestSchema1
 	case doc.MediaType == "":
@@ -165,7 +170,7 @@ func (p parts) add(kind types.MediaType, content tree.Content) (v1.Descriptor, e
 func (p parts) get(digest v1.Hash) (tree.Content, error) { return p[digest], nil }
 
 // compose writes the manifest for a config and its layers.
-func compose(ref reference, config tree.Content, layers []tree.Content) (root, error) {
+func compose(ref registry.Reference, config tree.Content, layers []tree.Content) (root, error) {
 	p := parts{}
 	configDescriptor, err := p.add(types.OCIConfigJSON, config)
 	if err != nil {

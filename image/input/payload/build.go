@@ -10,6 +10,7 @@ import (
 
 	"kiln/image/input/gobuild"
 	"kiln/image/input/oci"
+	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 	"kiln/internal/manifest"
 	"kiln/k3s/recipe"
@@ -79,7 +80,7 @@ func (in Input) programs(ctx context.Context, k3sDir string) ([]tree.Entry, erro
 // replacement returns the recipe of the image that takes an official one's place.
 func replacement(official string) (recipe.Image, bool) {
 	for _, image := range recipe.Images() {
-		if image.Replaces == oci.Repository(official) {
+		if image.Replaces == registry.BaseName(official) {
 			return image, true
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"kiln/image/input/oci"
+	"kiln/image/input/registry"
 	"kiln/image/spec"
 	"kiln/internal/diag"
 	"kiln/internal/manifest"
@@ -64,7 +64,7 @@ func (in Input) checkVersion(version string) error {
 // know does, as a newer k3s may need it.
 func (in Input) wanted(image string) bool {
 	return !slices.ContainsFunc(k3s.Omitted(in.Spec.Components), func(c k3s.Component) bool {
-		return slices.Contains(c.Images, oci.Repository(image))
+		return slices.Contains(c.Images, registry.BaseName(image))
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"kiln/image/input/oci"
+	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 	"kiln/image/spec"
 	"kiln/internal/diag"
@@ -129,7 +130,7 @@ func (in Input) airgapImages(ctx context.Context) ([]oci.Image, error) {
 		in.Progress.Warnf("%s: k3s.airgap holds no pause image, so no pod starts until a node has pulled that", at)
 	}
 	for _, c := range included(in.Spec) {
-		ofComponent := func(i oci.Image) bool { return slices.Contains(c.Images, oci.Repository(i.Name)) }
+		ofComponent := func(i oci.Image) bool { return slices.Contains(c.Images, registry.BaseName(i.Name)) }
 		if len(c.Images) > 0 && !slices.ContainsFunc(images, ofComponent) {
 			in.Progress.Warnf("%s: k3s.airgap holds no image of %s, so nodes pull it", at, c.Name)
 		}

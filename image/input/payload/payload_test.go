@@ -20,6 +20,7 @@ import (
 	"kiln/image/input/cache"
 	"kiln/image/input/fetch"
 	"kiln/image/input/oci"
+	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 	"kiln/image/spec"
 	"kiln/image/spec/lock"
@@ -95,7 +96,7 @@ func startRelease(t *testing.T) *registrytest.Server {
 func repositories(r Result) string {
 	var names []string
 	for _, image := range r.Images {
-		names = append(names, oci.Repository(image.Name))
+		names = append(names, registry.BaseName(image.Name))
 	}
 	return strings.Join(names, " ")
 }

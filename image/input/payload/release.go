@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"kiln/image/input/fetch"
-	"kiln/image/input/oci"
+	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 	"kiln/internal/diag"
 	"kiln/internal/manifest"
@@ -55,7 +55,7 @@ func (in Input) fromRelease(ctx context.Context) (Result, error) {
 }
 
 func officialHosts(err error) error {
-	if errors.Is(err, oci.ErrUnreachable) {
+	if errors.Is(err, registry.ErrUnreachable) {
 		return fmt.Errorf("%w; %s", err, elsewhere)
 	}
 	return err
@@ -81,7 +81,7 @@ func (in Input) imageList(ctx context.Context, version string) ([]byte, error) {
 	return list, nil
 }
 
-func isPause(image string) bool { return strings.HasSuffix(oci.Repository(image), "pause") }
+func isPause(image string) bool { return strings.HasSuffix(registry.BaseName(image), "pause") }
 
 // releasePrograms moves /bin of the official image to K3sBinDir.
 func (in Input) releasePrograms(ctx context.Context, version string) ([]tree.Entry, error) {

@@ -1,4 +1,4 @@
-package oci
+package registry
 
 import (
 	"context"
@@ -18,17 +18,17 @@ import (
 
 // Push stores updates under one name, and returns the digest of their index. The name is set last,
 // so a push that is cut leaves it as it was.
-func (s *Store) Push(ctx context.Context, name string, updates []*update.Update) (digest string, _ error) {
-	ref, err := parseReference(name)
+func (c Client) Push(ctx context.Context, name string, updates []*update.Update) (digest string, _ error) {
+	ref, err := Parse(name)
 	if err != nil {
 		return "", err
 	}
-	repo, err := s.repository(ref)
+	repo, err := c.Repository(ref)
 	if err != nil {
 		return "", err
 	}
 	do := func(step func(...remote.Option) error) error {
-		_, err := retry(ctx, repo, func(options []remote.Option) (struct{}, error) { return struct{}{}, step(options...) })
+		_, err := request(ctx, repo, func(options []remote.Option) (any, error) { return nil, step(options...) })
 		return err
 	}
 	for _, u := range updates {
@@ -49,12 +49,12 @@ func (s *Store) Push(ctx context.Context, name string, updates []*update.Update)
 	if err != nil {
 		return "", err
 	}
-	index, tag := rawManifest{text, types.OCIImageIndex}, repo.name.Tag(ref.tagged().tag)
+	index, tag := rawManifest{text, types.OCIImageIndex}, repo.name.Tag(ref.Tagged().Tag)
 	if err := do(func(options ...remote.Option) error { return remote.Put(tag, index, options...) }); err != nil {
 		return "", err
 	}
 	if slices.ContainsFunc(updates, func(u *update.Update) bool { return u.Standard }) {
-		s.Progress.Warnf("%s takes only standard media types, so nodes of kiln's first release cannot pull this update; "+
+		c.Progress.Warnf("%s takes only standard media types, so nodes of kiln's first release cannot pull this update; "+
 			"give those the .update file", repo.host())
 	}
 	hash, err := partial.Digest(index)
@@ -63,7 +63,7 @@ func (s *Store) Push(ctx context.Context, name string, updates []*update.Update)
 
 // putManifest stores the form of a manifest that all nodes read or, if that is refused, the one
 // that all registries take.
-func (r repository) putManifest(u *update.Update, options []remote.Option) error {
+func (r Repository) putManifest(u *update.Update, options []remote.Option) error {
 	id, text := u.Manifest()
 	err := remote.Put(r.name.Digest(id.Digest.String()), rawManifest{text, types.OCIManifestSchema1}, options...)
 	refusals := []int{http.StatusBadRequest, http.StatusUnsupportedMediaType}

@@ -1,4 +1,4 @@
-package oci
+package registry
 
 import (
 	"bytes"
@@ -40,7 +40,8 @@ func TestPushSuitsRegistriesThatListMediaTypes(t *testing.T) {
 	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	file := must(os.CreateTemp(t.TempDir(), ""))
 	summary := update.Summary{Board: "rpi4", RootHash: strings.Repeat("1", 64), RootBlocks: 2}
-	in := update.Input{Description: update.Description{Summary: summary, Arch: "arm64"}, Root: bytes.NewReader(make([]byte, 8192)), Key: key}
+	in := update.Input{Description: update.Description{Summary: summary, Arch: "arm64"}, Key: key}
+	in.Root = bytes.NewReader(make([]byte, 8192))
 	check(t, update.Write(t.Context(), file, in))
 	check(t, file.Close())
 	archive := must(update.OpenArchive(file.Name()))
@@ -64,12 +65,27 @@ func TestPushSuitsRegistriesThatListMediaTypes(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 		var said strings.Builder
-		store, reference := &Store{Progress: progress.New(&said)}, server.Host+"/os/edge:1"
+		store, reference := Client{Progress: progress.New(&said)}, server.Host+"/os/edge:1"
 		_, err := store.Push(t.Context(), reference, []*update.Update{get(archive)})
 		check(t, err)
 		check(t, get(must(store.Updates(t.Context(), reference))).Verify([]string{update.PublicHalf(key)}))
-		if warned := strings.Contains(said.String(), ".update file"); forFirstRelease != (name == "GitLab") || warned == forFirstRelease {
+		warned := strings.Contains(said.String(), ".update file")
+		if forFirstRelease != (name == "GitLab") || warned == forFirstRelease {
 			t.Errorf("%s: old nodes find the signature: %t, and the push says %q", name, forFirstRelease, &said)
 		}
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }
