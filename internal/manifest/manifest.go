@@ -44,8 +44,10 @@ type Manifest struct {
 
 // K3s says which k3s an image holds.
 type K3s struct {
-	Version string `json:"version"`
-	Source  string `json:"source"`
+	// Distribution is empty for k3s itself.
+	Distribution string `json:"distribution,omitempty"`
+	Version      string `json:"version"`
+	Source       string `json:"source"`
 	// Flannel is "none" if the image has no flannel, else the default backend or empty.
 	Flannel string `json:"flannel,omitempty"`
 	// PauseImage is the default of k3s's pause-image setting, or empty if k3s's own default is preloaded.
@@ -118,7 +120,8 @@ func Parse(data []byte) (*Manifest, error) {
 		return nil, fmt.Errorf("cannot read the image manifest: %w", err)
 	}
 	if m.Format < 1 || m.Format > Format {
-		return nil, fmt.Errorf("the image has format %d and this kiln reads formats up to %d; use a newer kiln", m.Format, Format)
+		return nil, fmt.Errorf("the image has format %d and this kiln reads formats up to %d; use a newer kiln",
+			m.Format, Format)
 	}
 	return &m, nil
 }
