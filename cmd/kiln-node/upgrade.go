@@ -10,10 +10,11 @@ import (
 
 	"kiln/internal/cli"
 	"kiln/overlay/node"
+	"kiln/overlay/node/upgrade"
 )
 
 func upgradeCommand() *cobra.Command {
-	var options node.UpgradeOptions
+	var options upgrade.Request
 	cmd := &cobra.Command{
 		Use:   "upgrade REF|FILE",
 		Short: "Write an update to the idle slot, and reboot to try it",
@@ -24,14 +25,18 @@ once k3s is healthy on it. Otherwise the node comes back to this one by itself.`
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options.Source = args[0]
-			return node.Upgrade(cmd.Context(), cmd.OutOrStdout(), options)
+			c, _, err := node.Upgrader(cmd.OutOrStdout())
+			if err != nil {
+				return err
+			}
+			return c.Upgrade(cmd.Context(), options)
 		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&options.AllowOlder, "allow-older", false, "take an image whose version is lower")
 	flags.BoolVar(&options.Unsigned, "unsigned", false, "take a file that has no valid signature")
 	flags.BoolVar(&options.NoReboot, "no-reboot", false, "leave the trial to the next boot")
-	flags.StringVar(&options.Request, "request", "", "the rollout's request that this answers")
+	flags.StringVar(&options.ID, "request", "", "the rollout's request that this answers")
 	flags.Lookup("request").Hidden = true
 	return cmd
 }
@@ -43,7 +48,11 @@ func rollbackCommand() *cobra.Command {
 		Short: "Go back to the image that ran before this one",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return node.Rollback(cmd.Context(), cmd.OutOrStdout(), noReboot)
+			c, _, err := node.Upgrader(cmd.OutOrStdout())
+			if err != nil {
+				return err
+			}
+			return c.Rollback(cmd.Context(), noReboot)
 		},
 	}
 	cmd.Flags().BoolVar(&noReboot, "no-reboot", false, "leave it to the next boot")

@@ -61,6 +61,8 @@ type Boot struct {
 	RootHash     string `json:"rootHash"`
 	RootBlocks   int64  `json:"rootBlocks"`
 	FirstBoot    bool   `json:"firstBoot"`
+	// Trial means that the image was started on trial, with a watchdog.
+	Trial bool `json:"trial,omitempty"`
 	// SlotDevice holds the running root. IdleDevice is the other slot.
 	SlotDevice string `json:"slotDevice"`
 	IdleDevice string `json:"idleDevice"`

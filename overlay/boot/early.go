@@ -80,7 +80,7 @@ func run(t *trial) error {
 	if err := enterRoot(d.partition(d.slot), cmdline.Root); err != nil {
 		return err
 	}
-	if err := prepareRoot(d, cmdline); err != nil {
+	if err := prepareRoot(d, cmdline, t.isOn()); err != nil {
 		return err
 	}
 	if request.PowerOff {
@@ -93,7 +93,7 @@ func run(t *trial) error {
 }
 
 // prepareRoot runs inside the real root, and makes it what systemd expects.
-func prepareRoot(d *disk, cmdline layout.Cmdline) error {
+func prepareRoot(d *disk, cmdline layout.Cmdline, onTrial bool) error {
 	image, err := manifest.Read(layout.ManifestFile)
 	if err != nil {
 		return err
@@ -106,6 +106,7 @@ func prepareRoot(d *disk, cmdline layout.Cmdline) error {
 		Disk: d.path(), BootDevice: d.partition(layout.BootPartition), ConfigDevice: d.partition(layout.ConfigPartition),
 		StateDevice: d.partition(layout.StatePartition), Slot: slotNames[d.slot], RootHash: cmdline.Root.RootHash,
 		RootBlocks: cmdline.Root.DataBlocks, FirstBoot: layout.IsFresh(d.table), SlotDevice: d.partition(d.slot),
+		Trial: onTrial,
 	}
 	if idle := d.table.Find(otherSlot[d.slot]); idle != nil {
 		boot.IdleDevice, boot.IdleSize = d.partition(idle.Name), idle.Size

@@ -13,7 +13,7 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
-	"kiln/overlay/config/cloudconfig"
+	"kiln/overlay/config"
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/datasource"
 	"kiln/overlay/node/sources"
@@ -27,17 +27,20 @@ func InstallRequest(ctx context.Context, w io.Writer) error {
 	}
 	local := sources.Read("/")
 	fetched, unread := datasource.Load(ctx, datasource.Options{
-		Dir: layout.CarryDir, Named: cloudconfig.Translate(local.With(nil), image).DataSources, Cmdline: local.Cmdline,
-		Translate: func(fetched []plan.Source) *plan.Plan { return cloudconfig.Translate(local.With(fetched), image) },
+		Dir: layout.CarryDir, Named: config.Translate(local.With(nil), image).DataSources, Cmdline: local.Cmdline,
+		Translate: func(fetched []plan.Source) *plan.Plan { return config.Translate(local.With(fetched), image) },
 	})
 	all := local.With(fetched)
-	p := cloudconfig.Translate(all, image)
+	p := config.Translate(all, image)
 
 	digest := sha256.New()
 	for _, s := range all {
 		fmt.Fprintf(digest, "%d %s", len(s.Data), s.Data)
 	}
-	request := layout.InstallRequest{Device: p.Install.Device, Wipe: p.Install.Wipe, PowerOff: p.Install.PowerOff, Digest: fmt.Sprintf("%x", digest.Sum(nil))}
+	request := layout.InstallRequest{
+		Device: p.Install.Device, Wipe: p.Install.Wipe, PowerOff: p.Install.PowerOff,
+		Digest: fmt.Sprintf("%x", digest.Sum(nil)),
+	}
 	for _, d := range slices.Concat(local.Faults, p.Diagnostics) {
 		if d.Severity == diag.Error {
 			request.Errors = append(request.Errors, diag.Printable(d.Error()))

@@ -8,27 +8,28 @@ import (
 	"io"
 
 	"kiln/internal/layout"
+	"kiln/k3s"
 	"kiln/overlay/node/daemon"
 )
 
 // Reset wipes the state at a reboot, if confirm returns nil.
 func Reset(ctx context.Context, w io.Writer, confirm func() error) error {
-	m, err := openMachine()
+	c, boot, err := Upgrader(w)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(w, "A reset erases %s: the cluster's data, all local volumes, the node's identity and its config under %s.\n", m.boot.StateDevice, layout.StateDir)
+	fmt.Fprintf(w, "A reset erases %s: the cluster's data, all local volumes, the node's identity and its config "+
+		"under %s.\n", boot.StateDevice, layout.StateDir)
 	fmt.Fprintln(w, "The image and the config partition stay, and so do other disks.")
-	// A record that cannot be read is no reason to refuse a reset.
-	if setup, _ := daemon.Running(); setup != nil && setup.Config.Bool("cluster-init") && setup.Config.Value("server") == "" {
+	if c.Setup != nil && c.Setup.Config.Datastore() == k3s.Etcd && !c.Setup.Config.Joins() {
 		fmt.Fprintln(w, "This server's config starts a new cluster. To have it rejoin the present one, "+
 			"first set `server` to another server's URL in the config on its config partition.")
 	}
 	if err := confirm(); err != nil {
 		return err
 	}
-	if err := daemon.WriteConfigFile(m.boot.ConfigDevice, layout.ResetMarker, nil); err != nil {
+	if err := daemon.WriteConfigFile(boot.ConfigDevice, layout.ResetMarker, nil); err != nil {
 		return fmt.Errorf("cannot leave the marker on the config partition: %w", err)
 	}
-	return reboot(ctx, w, false)
+	return c.Reboot(ctx)
 }

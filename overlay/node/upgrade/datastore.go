@@ -19,9 +19,9 @@ type Datastore struct {
 	Dir string `json:"dir"`
 }
 
-// TendDatastore takes the snapshot that is due, if any. k3s must not be running: then a plain copy
+// TakeSnapshot takes the snapshot that is due, if any. k3s must not be running: then a plain copy
 // is sound for SQLite and etcd alike.
-func (n *Node) TendDatastore(ctx context.Context) error {
+func (n *Node) TakeSnapshot(ctx context.Context) error {
 	r, err := n.Record()
 	if err != nil || r.Datastore == nil {
 		return err
@@ -30,7 +30,7 @@ func (n *Node) TendDatastore(ctx context.Context) error {
 		return err
 	}
 	unix.Sync()
-	n.step("tend the datastore")
+	n.step("copy the datastore")
 	return n.change("record the snapshot", func(r *Record) { r.Datastore = nil })
 }
 
@@ -41,8 +41,12 @@ func copyFolder(ctx context.Context, from, to string) error {
 	if _, err := os.Stat(from); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	if out, err := exec.CommandContext(ctx, "cp", "--archive", "--no-target-directory", from+"/.", to).CombinedOutput(); err != nil {
+	cp := exec.CommandContext(ctx, "cp", "--archive", "--no-target-directory", from+"/.", to)
+	if out, err := cp.CombinedOutput(); err != nil {
 		return errors.Join(fmt.Errorf("cannot copy %s: %w: %s", from, err, bytes.TrimSpace(out)), os.RemoveAll(to))
 	}
 	return nil
 }
+
+// TendDatastore is TakeSnapshot, until the daemon has moved.
+func (n *Node) TendDatastore(ctx context.Context) error { return n.TakeSnapshot(ctx) }

@@ -208,7 +208,7 @@ func (m *machine) start() (n *Node, onTrial bool) {
 	m.t.Helper()
 	n = m.boot()
 	trial, err := n.Settle()
-	must(m.t, errors.Join(err, n.TendDatastore(m.t.Context())))
+	must(m.t, errors.Join(err, n.TakeSnapshot(m.t.Context())))
 	return n, trial != nil
 }
 

@@ -3,13 +3,65 @@
 package upgrade
 
 import (
+	"context"
+	"fmt"
+	"log"
 	"slices"
+	"time"
 
 	"kiln/internal/fleet"
 	"kiln/internal/kube"
 	"kiln/internal/manifest"
 	"kiln/internal/update"
+	"kiln/internal/wait"
+	"kiln/overlay/node/service"
 )
+
+// holdPause parts two looks at all Node objects.
+const holdPause = 15 * time.Second
+
+// Holds reports whether the addons and components are to stay as they are.
+func (g *Guard) Holds() bool { return g.hold.Load() != nil }
+
+// endHold ends the hold, once all nodes have the container images that the new manifests may name.
+func (g *Guard) endHold(ctx context.Context) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, holdPause) {
+		if why := g.holdReason(ctx); why != "" {
+			if why != *g.hold.Swap(&why) {
+				g.HoldChanged.Raise()
+			}
+			continue
+		}
+		if err := g.Release(); err != nil {
+			log.Print(err) // the next boot looks again
+		}
+		g.hold.Store(nil)
+		g.HoldChanged.Raise()
+		return
+	}
+}
+
+// holdReason says what the hold waits for, or is "".
+func (g *Guard) holdReason(ctx context.Context) string {
+	v := g.view.Load()
+	if v == nil || v.setup == nil || g.RehearsalIsOver() {
+		return "k3s"
+	}
+	record, _ := g.Record() // the report shows a fault of it
+	if record.HeldFrom == nil || !v.setup.Config.ServesAPI() {
+		return ""
+	}
+	var nodes kube.List[Peer]
+	if err := g.get(ctx, v.setup, "/api/v1/nodes", &nodes); err != nil {
+		return "the API"
+	}
+	names := g.Awaited(nodes.Items, service.NodeName(v.setup), *record.HeldFrom)
+	if len(names) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the nodes that lack this image's container images (%d, %s among them); upgrade or delete those",
+		len(names), names[0])
+}
 
 // Peer is the part of a Node object that tells which container images it has.
 type Peer struct {

@@ -3,10 +3,15 @@
 package upgrade
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"time"
 
+	"kiln/internal/diag"
 	"kiln/internal/update"
+	"kiln/overlay/node/report"
+	"kiln/overlay/node/supervisor"
 )
 
 // Standing is how a node is doing at one moment.
@@ -18,6 +23,34 @@ type Standing struct {
 	Failing bool
 	// EtcdCluster is the version that etcd's members have agreed on, if it is known.
 	EtcdCluster string
+}
+
+// standing says how well a node is doing, by a report and by asking the API.
+func (n *Node) standing(ctx context.Context, r report.Report, setup *supervisor.Setup) Standing {
+	s := Standing{Lack: "k3s is " + r.K3s.Summary(), Failing: r.K3s.State == supervisor.StateFailing}
+	if setup == nil {
+		return s
+	}
+	reached, err := n.probe(ctx, setup, n.BootID)
+	if reached {
+		s.Level = Reachable
+	}
+	switch {
+	case r.K3s.State != supervisor.StateRunning:
+	case err != nil:
+		s.Lack = err.Error()
+	case !r.K3s.AsConfigured:
+		s.Lack = "k3s runs on an earlier config"
+		isError := func(d diag.Diagnostic) bool { return d.Severity == diag.Error }
+		if i := slices.IndexFunc(r.Diagnostics, isError); i >= 0 {
+			s.Lack += " (" + r.Diagnostics[i].Error() + ")"
+		}
+	case !r.K3s.Proven:
+		s.Lack = "k3s has only just started"
+	default:
+		s.Level, s.Lack = Healthy, ""
+	}
+	return s
 }
 
 // Verdict is what to do about a trial.
@@ -45,5 +78,5 @@ func (t *Trial) Judge(s Standing, uptime time.Duration) (Verdict, string) {
 	case s.Level < t.Before || s.Failing:
 		return FallBack, fmt.Sprintf("at the deadline of %s, %s", t.Deadline, s.Lack)
 	}
-	return Wait, fmt.Sprintf("%s, but the node did no better before the upgrade, so it stays on trial until it is healthy", s.Lack)
+	return Wait, s.Lack + ", but the node did no better before the upgrade, so it stays on trial until it is healthy"
 }

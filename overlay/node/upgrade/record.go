@@ -1,7 +1,5 @@
 //go:build linux
 
-// Package upgrade moves a node to another image, and back if that does not work. docs/upgrades.md
-// describes the steps.
 package upgrade
 
 import (
@@ -16,10 +14,8 @@ import (
 
 	"kiln/internal/fleet"
 	"kiln/internal/layout"
-	"kiln/internal/manifest"
 	"kiln/internal/store"
 	"kiln/internal/update"
-	"kiln/overlay/boot/bootpart"
 )
 
 // defaultDeadline is how long after the kernel's start a trial must be doing as well as the old image did.
@@ -78,34 +74,6 @@ type Conditions struct {
 	// Etcd is the version of this node's etcd, if it has one that answers.
 	Etcd    string `json:"etcd,omitempty"`
 	Request string `json:"request,omitempty"`
-}
-
-// Node is a running node, as an upgrade sees it.
-type Node struct {
-	update.Node
-	PublicKeys []string
-	// Preloaded are the running image's container images.
-	Preloaded []manifest.Image
-	BootID    string
-	// RunningSlot and IdleSlot are the slots' devices.
-	RunningSlot, IdleSlot string
-	StateDir              string
-	// RunDir is emptied by a reboot.
-	RunDir string
-	// Root stands before the paths in /etc. It is empty on a node.
-	Root string
-	// UseBoot mounts the boot partition for some work.
-	UseBoot func(work func(bootpart.Partition) error) error
-	// Show, if it is set, is told of each phase.
-	Show func(phase string)
-	// Step, if it is set, is called after each write that has reached the disk.
-	Step func(what string)
-}
-
-func (n *Node) step(what string) {
-	if n.Step != nil {
-		n.Step(what)
-	}
 }
 
 // RecordName is the file in StateDir that holds the Record.

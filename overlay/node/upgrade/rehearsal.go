@@ -19,11 +19,6 @@ import (
 // outlives a reboot, so a fallback needs no help from the old image. Once the trial has passed, k3s
 // starts again on the real datastore.
 
-// scratched are the folders of k3s's server folder that a rehearsal leaves as they are. k3s does
-// not start if its credentials are newer than their copy in the datastore, and writes a kubeconfig only
-// along with its certificate.
-var scratched = []string{"db", "cred", "tls"}
-
 // rehearsalDir exists from before a rehearsal's first mount until after its last has gone.
 func (n *Node) rehearsalDir() string { return filepath.Join(n.RunDir, "rehearsal") }
 
@@ -44,9 +39,8 @@ func (n *Node) RehearsalIsOver() bool {
 // Rehearse begins or ends a rehearsal, as the record calls for, and returns k3s's flags for that.
 // k3s must not be running.
 func (n *Node) Rehearse(config *k3s.Config) (flags []string, _ error) {
-	server := filepath.Join(config.DataDir(), "server")
-	scratch, kubeconfig := filepath.Join(server, "trial-scratch"), n.Root+k3s.Kubeconfig
-	if err := n.endRehearsal(server, kubeconfig); err != nil {
+	scratch, kubeconfig := filepath.Join(config.ServerDir(), "trial-scratch"), n.Root+config.Distribution().Kubeconfig()
+	if err := n.endRehearsal(config.StateDirs(), kubeconfig); err != nil {
 		return nil, err
 	}
 	if err := os.RemoveAll(scratch); err != nil {
@@ -59,8 +53,8 @@ func (n *Node) Rehearse(config *k3s.Config) (flags []string, _ error) {
 	if err := os.MkdirAll(n.rehearsalDir(), 0o700); err != nil {
 		return nil, err
 	}
-	for _, name := range scratched {
-		if err := overlay(filepath.Join(server, name), filepath.Join(scratch, name)); err != nil {
+	for _, dir := range config.StateDirs() {
+		if err := overlay(dir, filepath.Join(scratch, filepath.Base(dir))); err != nil {
 			return nil, err
 		}
 	}
@@ -92,15 +86,15 @@ func pin(file string) error {
 	return unix.Mount(file, file, "", unix.MS_BIND, "")
 }
 
-func (n *Node) endRehearsal(server, kubeconfig string) error {
+func (n *Node) endRehearsal(dirs []string, kubeconfig string) error {
 	if !n.isRehearsing() {
 		return nil
 	}
 	mounts := []string{kubeconfig}
-	for _, name := range scratched {
+	for _, dir := range dirs {
 		// The owner may have a disk of their own mounted there.
 		var fs unix.Statfs_t
-		if dir := filepath.Join(server, name); unix.Statfs(dir, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		if unix.Statfs(dir, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
 			mounts = append(mounts, dir)
 		}
 	}

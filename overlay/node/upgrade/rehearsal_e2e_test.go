@@ -63,7 +63,7 @@ func TestAFallbackAcrossEtcdVersions(t *testing.T) {
 	flags, err := n.Rehearse(config)
 	reboot := func() {
 		server.Kill()
-		must(t, n.endRehearsal(server.DataDir+"/server", server.Kubeconfig()))
+		must(t, n.endRehearsal(config.StateDirs(), server.Kubeconfig()))
 	}
 	t.Cleanup(reboot)
 	must(t, err)

@@ -31,7 +31,7 @@ var errOnTrial = errors.New("the running image is still on trial, and the other 
 // Options loosen the checks of an update.
 type Options struct {
 	AllowOlder bool
-	// Requested means that the wish has come through the Node object.
+	// Requested means that the request has come through the Node object.
 	Requested bool
 	// Unsigned takes an update whatever its signature.
 	Unsigned bool
@@ -103,7 +103,8 @@ func (n *Node) fetch(ctx context.Context, u *update.Update, slot, staged *os.Fil
 	n.SetPhase(fmt.Sprintf("%s %s", fleet.Fetching, u))
 	shown := int64(-1)
 	err = u.Fetch(ctx, update.Job{
-		Root: slot, Boot: staged, Seeds: n.seeds, Running: io.NewSectionReader(running, 0, n.Image.Root().HashOffset()),
+		Root: slot, Boot: staged, Seeds: n.offerBootFiles,
+		Running: io.NewSectionReader(running, 0, n.Image.Root().HashOffset()),
 		Downloading: func(done, total int64) {
 			if percent := 100 * done / total / 5 * 5; percent != shown {
 				shown = percent
@@ -148,12 +149,12 @@ func (n *Node) giveUpIdleSlot(slot *os.File, next verity.Volume) error {
 	if err := n.UseBoot(func(p bootpart.Partition) error { return p.Prune(n.entry()) }); err != nil {
 		return err
 	}
-	return n.disown(slot, next)
+	return n.wipeOldHash(slot, next)
 }
 
-// disown wipes the top of the hash tree of whatever root the slot holds. The init knows a slot by
+// wipeOldHash wipes the top of the hash tree of whatever root the slot holds. The init knows a slot by
 // that block, which a smaller root would leave standing.
-func (n *Node) disown(slot *os.File, next verity.Volume) error {
+func (n *Node) wipeOldHash(slot *os.File, next verity.Volume) error {
 	const erofsMagic = 0xe0f5e1e2
 	super := make([]byte, 40)
 	if _, err := slot.ReadAt(super, 1024); err != nil {
@@ -170,8 +171,8 @@ func (n *Node) disown(slot *os.File, next verity.Volume) error {
 	return slot.Sync()
 }
 
-// seeds offers the boot files that the node has.
-func (n *Node) seeds(offer func(io.Reader) error) error {
+// offerBootFiles offers the boot files that the node has.
+func (n *Node) offerBootFiles(offer func(io.Reader) error) error {
 	return n.UseBoot(func(p bootpart.Partition) error {
 		for _, name := range p.Files() {
 			f, err := os.Open(name)

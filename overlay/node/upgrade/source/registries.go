@@ -1,6 +1,4 @@
-//go:build linux
-
-package upgrade
+package source
 
 import (
 	"cmp"
@@ -21,9 +19,12 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/net/http/httpproxy"
 
 	"kiln/internal/update"
+	"kiln/k3s"
 	"kiln/overlay/config/registries"
+	"kiln/overlay/node/supervisor"
 )
 
 const dockerHub, dockerHubAPI = "docker.io", "registry-1.docker.io"
@@ -32,9 +33,28 @@ const dockerHub, dockerHubAPI = "docker.io", "registry-1.docker.io"
 type Network struct {
 	// Registries is the text of registries.yaml.
 	Registries []byte
-	// MirrorsOnly is k3s's disable-default-registry-endpoint.
+	// MirrorsOnly means that a registry that has mirrors is never asked itself.
 	MirrorsOnly bool
 	Proxy       func(*http.Request) (*url.URL, error)
+}
+
+// NewNetwork returns the network of the node below root, whose k3s was last started on setup, or never.
+func NewNetwork(root string, d *k3s.Distribution, setup *supervisor.Setup) (n Network) {
+	file, env := d.RegistriesFile(), map[string]string{}
+	if setup != nil {
+		file, n.MirrorsOnly = setup.Config.RegistriesFile(), setup.Config.MirrorsOnly()
+		for _, pair := range setup.Config.Env {
+			env[strings.ToUpper(pair.Key)] = pair.Value
+		}
+	}
+	n.Registries, _ = os.ReadFile(root + file) // most nodes have none
+	get := func(name string) string {
+		return cmp.Or(env["CONTAINERD_"+name], env[name], os.Getenv(name), os.Getenv(strings.ToLower(name)))
+	}
+	proxies := httpproxy.Config{HTTPProxy: get("HTTP_PROXY"), HTTPSProxy: get("HTTPS_PROXY"), NoProxy: get("NO_PROXY")}
+	proxy := proxies.ProxyFunc()
+	n.Proxy = func(request *http.Request) (*url.URL, error) { return proxy(request.URL) }
+	return n
 }
 
 // Find returns a board's update from the first of a name's mirrors, or else its registry, that has it.
@@ -88,7 +108,8 @@ func (n Network) sources(reference string) (sources []*update.Registry, _ error)
 		if source.Base.Host != api {
 			source.Namespace = host
 		}
-		if err := configure(source, forHost(file.Configs, strings.Replace(source.Base.Host, dockerHubAPI, dockerHub, 1))); err != nil {
+		settings := forHost(file.Configs, strings.Replace(source.Base.Host, dockerHubAPI, dockerHub, 1))
+		if err := configure(source, settings); err != nil {
 			return nil, fmt.Errorf("cannot use the settings of %s in registries.yaml: %w", source.Base.Host, err)
 		}
 		sources = append(sources, source)
@@ -116,7 +137,8 @@ func endpointURL(endpoint string) (*url.URL, error) {
 	if u.Scheme == "" && onThisHost && u.Port() != "" && u.Port() != "443" {
 		u.Scheme = "http"
 	}
-	return &url.URL{Scheme: cmp.Or(u.Scheme, "https"), Host: u.Host, Path: cmp.Or(strings.TrimRight(u.Path, "/"), "/v2")}, nil
+	path := cmp.Or(strings.TrimRight(u.Path, "/"), "/v2")
+	return &url.URL{Scheme: cmp.Or(u.Scheme, "https"), Host: u.Host, Path: path}, nil
 }
 
 func rewrite(repository string, rules map[registries.Text]registries.Text) string {
@@ -132,7 +154,8 @@ func configure(source *update.Registry, c registries.Config) error {
 	source.Login = authn.Anonymous
 	if a := c.Auth; a != (registries.Auth{}) {
 		source.Login = authn.FromConfig(authn.AuthConfig{
-			Username: string(a.Username), Password: string(a.Password), Auth: string(a.Auth), IdentityToken: string(a.IdentityToken),
+			Username: string(a.Username), Password: string(a.Password),
+			Auth: string(a.Auth), IdentityToken: string(a.IdentityToken),
 		})
 	}
 	source.TLS = &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.TLS.SkipVerify}
