@@ -16,6 +16,9 @@ import (
 	"kiln/k3s/flags"
 )
 
+// NodeNameSetting is what Changed calls a change of the node's name.
+const NodeNameSetting = "node-name"
+
 // Changed names what k3s would do differently: "role", settings, and variables as $NAME. Comments,
 // places, the spelling of a value and any order that means nothing to k3s make no difference.
 func Changed(before, after *Config) []string {
@@ -58,13 +61,13 @@ func (c *Config) HasCluster(root string) bool {
 
 // fixed are the settings that a node's data depends on once it has a cluster.
 var fixed = []string{
-	"cluster-cidr", "cluster-init", "data-dir", "datastore-endpoint", "node-name",
+	"cluster-cidr", "cluster-init", "data-dir", "datastore-endpoint", NodeNameSetting,
 	"secrets-encryption", "service-cidr", "token", "token-file", "with-node-id",
 }
 
-// Irreversible returns an error for each change that k3s cannot take back. It does not know the host
-// name, which is the node's name where node-name is not set.
-func Irreversible(before, after *Config) diag.List {
+// Irreversible returns an error for each change that k3s cannot take back. The names are the node's,
+// before and after.
+func Irreversible(before, after *Config, oldName, newName string) diag.List {
 	var found diag.List
 	refuse := func(name, what string) {
 		at := after.Settings[name].Pos
@@ -78,14 +81,20 @@ func Irreversible(before, after *Config) diag.List {
 		refuse("server", "the role ("+string(before.Role)+")")
 	}
 	for _, name := range fixed {
-		if flag, _ := flags.Lookup(name); differs(before, after, name) && (flag.Agent || before.Role == after.Role) {
+		// Setting node-name to the name in use is how a host gets a new name and stays the same node.
+		matters := name != NodeNameSetting || oldName != newName
+		flag, _ := flags.Lookup(name)
+		if matters && differs(before, after, name) && (flag.Agent || before.Role == after.Role) {
 			refuse(name, name)
 		}
 	}
 	// A lone server that is given a server to join gives up its SQLite database for that cluster's etcd.
-	alone := before.Value("server") == "" && !before.Bool("cluster-init") && before.Value("datastore-endpoint") == ""
-	if after.Role == Server && alone && after.Value("server") != "" {
+	if before.Datastore() == SQLite && after.Role == Server && after.Joins() {
 		refuse("server", "the datastore, which joining a server would replace,")
+	}
+	if oldName != newName && !differs(before, after, NodeNameSetting) {
+		found.Errorf(diag.Pos{}, "the host name %s would make this a new node, as k3s knows it as %s; "+
+			"change it back, set node-name: %[2]s, or run kiln-node apply --force", newName, oldName)
 	}
 	return found
 }

@@ -17,6 +17,9 @@ type Config struct {
 	Args []string `json:"args"`
 	// Dropins maps a file name in DropinDir to its text. The files may hold secrets.
 	Dropins map[string]string `json:"dropins"`
+	// HandWritten holds the users' own config files, by their paths below the config folder. It is nil
+	// only in records of earlier releases.
+	HandWritten map[string][]byte `json:"handWritten"`
 	// Env is k3s's environment, in order of name.
 	Env      []Pair   `json:"env"`
 	Settings Settings `json:"settings"`

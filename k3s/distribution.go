@@ -32,8 +32,6 @@ type Distribution struct {
 	Unit string
 	// APIPort is where a server's API listens by default, and JoinPort where other nodes join it.
 	APIPort, JoinPort int
-	// EtcdMetrics is the URL of its etcd's metrics.
-	EtcdMetrics string
 	// EnvPrefix starts the names of its environment variables.
 	EnvPrefix string
 	// NodeArgsAnnotation is where it shows its settings on its Node object, with secrets masked.
@@ -61,7 +59,6 @@ var K3s = &Distribution{
 	Unit:               "k3s.service",
 	APIPort:            6443,
 	JoinPort:           6443,
-	EtcdMetrics:        "http://localhost:2381/metrics",
 	EnvPrefix:          "K3S_",
 	NodeArgsAnnotation: "k3s.io/node-args",
 	PinLabel:           "io.cattle.k3s.pinned",
@@ -89,8 +86,10 @@ func Named(name string) *Distribution {
 // Of returns the distribution of an image, or k3s if image is nil.
 func Of(_ *manifest.Manifest) *Distribution { return K3s }
 
+const configName = "config.yaml"
+
 // ConfigFile is the first config file that it reads.
-func (d *Distribution) ConfigFile() string { return d.ConfigDir + "/config.yaml" }
+func (d *Distribution) ConfigFile() string { return d.ConfigDir + "/" + configName }
 
 // DropinDir holds the config files that it reads after ConfigFile.
 func (d *Distribution) DropinDir() string { return d.ConfigFile() + ".d" }

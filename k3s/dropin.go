@@ -2,10 +2,8 @@ package k3s
 
 import (
 	"fmt"
-	"maps"
 	"path"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -41,7 +39,7 @@ func (r *resolver) writeDropins(layers []Layer, dropins map[string]string) {
 			}
 			values[key] = append(values[key], w.Value)
 		}
-		dropins[name] = writeHeader(source, wishes) + render(values)
+		dropins[name] = writeHeader(source, wishes) + Render(values)
 	}
 }
 
@@ -54,69 +52,4 @@ func slug(file string) string {
 		return "config"
 	}
 	return base
-}
-
-// render writes a config file in which keys that end in + are lists. Go's quoting is also YAML's,
-// and keeps k3s from reading 0644 as a number.
-func render(values map[string][]string) string {
-	var b strings.Builder
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		flag, known := flags.Lookup(strings.TrimSuffix(key, "+"))
-		name, last := key, values[key][len(values[key])-1]
-		if !known {
-			name = strconv.Quote(key)
-		}
-		switch {
-		case strings.HasSuffix(key, "+"):
-			fmt.Fprintf(&b, "%s:\n", name)
-			for _, item := range values[key] {
-				fmt.Fprintf(&b, "  - %q\n", item)
-			}
-		case flag.Type == flags.Bool && (last == "true" || last == "false"):
-			fmt.Fprintf(&b, "%s: %s\n", name, last)
-		default:
-			fmt.Fprintf(&b, "%s: %q\n", name, last)
-		}
-	}
-	return b.String()
-}
-
-// maskDropin hides the secrets in what render wrote, which has one value a line.
-func maskDropin(text string) string {
-	var b strings.Builder
-	name := ""
-	for line := range strings.Lines(text) {
-		quoted, isItem := strings.CutPrefix(line, "  - ")
-		if !isItem {
-			name, quoted, _ = strings.Cut(line, ":")
-			name = strings.Trim(name, `"+`)
-		}
-		quoted = strings.TrimSpace(quoted)
-		if value, err := strconv.Unquote(quoted); err == nil && line[0] != '#' {
-			line = fmt.Sprintf("%s%q\n", strings.TrimSuffix(line, quoted+"\n"), flags.Mask(name, value))
-		}
-		b.WriteString(line)
-	}
-	return b.String()
-}
-
-// Flat returns one config file that, with Args, gives the same settings as all of c's files. With it
-// k3s can run on c after those files have changed.
-func (c *Config) Flat() []byte {
-	values := map[string][]string{}
-	for name, items := range c.Unknown {
-		values[name+"+"] = items
-	}
-	for name, s := range c.Settings {
-		key := name
-		if flag, _ := flags.Lookup(name); flag.Type == flags.List || len(s.Values) > 1 {
-			key += "+"
-		}
-		for _, source := range s.Sources {
-			if source.Via != viaCommandLine && len(source.Values) > 0 {
-				values[key] = append(values[key], source.Values...)
-			}
-		}
-	}
-	return []byte(render(values))
 }

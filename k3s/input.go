@@ -12,8 +12,6 @@ const (
 	ConfigDir  = "/etc/rancher/k3s"
 	ConfigFile = ConfigDir + "/config.yaml"
 	DropinDir  = ConfigFile + ".d"
-	// DropinPrefix starts the name of every drop-in that kiln owns.
-	DropinPrefix = "50-kiln-"
 )
 
 // Role is the k3s subcommand that a node runs.

@@ -54,14 +54,7 @@ type verdict struct {
 // asOnNode resolves in, and returns the files and command line that k3s would get.
 func asOnNode(in Input) trial {
 	c := Resolve(in)
-	files := tree{}
-	for _, f := range in.Files {
-		files[strings.TrimPrefix(f.Path, ConfigDir+"/")] = string(f.Data)
-	}
-	for name, text := range c.Dropins {
-		files["config.yaml.d/"+name] = text
-	}
-	return trial{files, c.Args, c}
+	return trial{c.Files(), c.Args, c}
 }
 
 // typed prints values as k3s's typed flags do.

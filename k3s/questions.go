@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -65,6 +66,9 @@ func (c *Config) KubeletHealth() string {
 	}
 	return "http://127.0.0.1:10248/healthz"
 }
+
+// EtcdMetrics is the URL of the metrics of a node's etcd.
+const EtcdMetrics = "http://localhost:2381/metrics"
 
 // SharesKubeconfig reports whether the admin's kubeconfig is given a mode or a group.
 func (c *Config) SharesKubeconfig() bool {
@@ -171,6 +175,15 @@ func (c *Config) ImportCache() string { return c.ImagesDir() + "/.cache.json" }
 
 // ContainerdDir is the root of k3s's containerd.
 func (c *Config) ContainerdDir() string { return path.Join(c.DataDir(), "agent/containerd") }
+
+// UnpackDir is where the launcher of an official binary unpacks the programs that it carries.
+func (c *Config) UnpackDir() string { return path.Join(c.DataDir(), "data") }
+
+// IsUnpacked matches the names that the launcher gives to what it puts in UnpackDir.
+var IsUnpacked = regexp.MustCompile(`^(current|previous|[0-9a-f]{64})(-tmp)?$`).MatchString
+
+// CNIDir is where k3s's docs tell Multus, Istio and the like to put their plugins.
+func (c *Config) CNIDir() string { return c.UnpackDir() + "/cni" }
 
 // RegistriesFile is where k3s is to read its mirrors and logins.
 func (c *Config) RegistriesFile() string {

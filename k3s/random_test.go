@@ -137,10 +137,12 @@ func TestRandomCases(t *testing.T) {
 		tr := asOnNode(g.input(role, tables[role]))
 		trials = append(trials, tr)
 		checkPlaces(t, tr)
-		// Some also go through explain's reading of a folder, and through Flat.
-		if i%10 == 0 && len(tr.Files) > 0 && !tr.refusedByParser() {
+		// Some also go through explain's reading of a folder, and through the record of an earlier release.
+		if i%10 == 0 && !tr.refusedByParser() {
 			loaded := trial{tr.Files, tr.Args[:1], load(t, folder(t, "k3s", tr.Files), role)}
-			derived = append(derived, loaded, trial{tree{"config.yaml": string(tr.config.Flat())}, tr.Args, tr.config})
+			earlier := *tr.config
+			earlier.HandWritten = nil
+			derived = append(derived, loaded, trial{earlier.Files(), tr.Args, tr.config})
 		}
 	}
 	started := 0

@@ -29,7 +29,7 @@ type resolver struct {
 
 // Resolve works out how k3s runs. It has no side effect.
 func Resolve(in Input) *Config {
-	c := &Config{Dropins: map[string]string{}}
+	c := &Config{Dropins: map[string]string{}, HandWritten: map[string][]byte{}}
 	r := &resolver{
 		image: in.Image, found: &c.Diagnostics,
 		files: map[string]File{}, env: map[string]Pair{}, entries: map[string][]loader.Entry{},
@@ -41,7 +41,7 @@ func Resolve(in Input) *Config {
 	for i, layer := range in.Layers {
 		r.readLayer(i+1, layer)
 	}
-	r.readHandWritten()
+	r.readHandWritten(c.HandWritten)
 	r.inferRole()
 	r.dropForRole()
 	r.dropMeantEtcd()
@@ -89,7 +89,7 @@ func (r *resolver) load(commandLine []flags.Use) *model {
 	return m
 }
 
-func (r *resolver) readHandWritten() {
+func (r *resolver) readHandWritten(copies map[string][]byte) {
 	for _, name := range slices.Sorted(maps.Keys(r.files)) {
 		f := r.files[name]
 		dir, base := path.Split(name)
@@ -105,7 +105,7 @@ func (r *resolver) readHandWritten() {
 		case !loader.IsDropin(base):
 			r.found.Warnf(f.locate(0), "k3s does not read %s; end its name in .yaml", base)
 		default:
-			r.entries[name] = f.entries(r.found)
+			r.entries[name], copies[strings.TrimPrefix(name, ConfigDir+"/")] = f.entries(r.found), f.Data
 		}
 	}
 }

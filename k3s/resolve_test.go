@@ -153,9 +153,10 @@ func TestHandWrittenFiles(t *testing.T) {
 	wantDiagnostics(t, c.Diagnostics, "warning: …x.conf: k3s does not read", "error: /etc/rancher/k3s/config.yaml:2: a k3s agent exits on disable")
 }
 
-func TestFlatKeepsKeysThatANewerK3sMayKnow(t *testing.T) {
+func TestAnEarlierRecordKeepsKeysThatANewerK3sMayKnow(t *testing.T) {
 	c := Resolve(Input{Files: onNode(tree{"config.yaml": "debug: yes\nfrom-the-future: a\nno-deploy: traefik"})})
-	equal(t, "flat", string(c.Flat()), "debug: true\n\"from-the-future+\":\n  - \"a\"\n")
+	c.HandWritten = nil
+	equal(t, "files", c.Files(), tree{"config.yaml": "debug: true\n\"from-the-future+\":\n  - \"a\"\n"})
 	equal(t, "changed", Changed(Resolve(Input{}), c), []string{"debug", "from-the-future"})
 }
 
@@ -218,12 +219,12 @@ func TestCompare(t *testing.T) {
 		after := resolve(base + edit)
 		equal(t, edit, strings.Join(Changed(before, after), " "), want.changed)
 		if want.fixed == "" {
-			wantDiagnostics(t, Irreversible(before, after))
+			wantDiagnostics(t, Irreversible(before, after, "n", "n"))
 		} else {
-			wantDiagnostics(t, Irreversible(before, after), want.fixed)
+			wantDiagnostics(t, Irreversible(before, after, "n", "n"), want.fixed)
 		}
 	}
 	agent := Resolve(Input{Layers: []Layer{{ServerURL: Value{Text: "https://s"}, Token: Value{Text: "a"}, Env: []Pair{{Key: "A"}}}}})
 	equal(t, "server to agent", Changed(resolve("token: a"), agent), []string{"role", "server", "$A"})
-	wantDiagnostics(t, Irreversible(before, agent), "the role (server) is fixed")
+	wantDiagnostics(t, Irreversible(before, agent, "n", "n"), "the role (server) is fixed")
 }

@@ -1,8 +1,11 @@
 package k3s
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"kiln/k3s/flags"
 )
@@ -16,6 +19,7 @@ func MaskVariable(name, value string) string { return flags.MaskVariable(name, v
 // Masked returns a copy that holds no secret.
 func (c *Config) Masked() *Config {
 	masked := *c
+	masked.HandWritten = nil
 	masked.Dropins, masked.Settings, masked.Env = map[string]string{}, Settings{}, nil
 	for name, text := range c.Dropins {
 		masked.Dropins[name] = maskDropin(text)
@@ -56,4 +60,23 @@ func (c *Config) Secrets() []Secret {
 		}
 	}
 	return found
+}
+
+// maskDropin hides the secrets in what Render wrote, which has one value a line.
+func maskDropin(text string) string {
+	var b strings.Builder
+	name := ""
+	for line := range strings.Lines(text) {
+		quoted, isItem := strings.CutPrefix(line, "  - ")
+		if !isItem {
+			name, quoted, _ = strings.Cut(line, ":")
+			name = strings.Trim(name, `"+`)
+		}
+		quoted = strings.TrimSpace(quoted)
+		if value, err := strconv.Unquote(quoted); err == nil && line[0] != '#' {
+			line = fmt.Sprintf("%s%q\n", strings.TrimSuffix(line, quoted+"\n"), flags.Mask(name, value))
+		}
+		b.WriteString(line)
+	}
+	return b.String()
 }

@@ -34,6 +34,8 @@ type Summary struct {
 	Units           []string            `json:"units,omitempty"`
 	Commands        []command           `json:"commands,omitempty"`
 	Diagnostics     diag.List           `json:"diagnostics"`
+
+	distribution *k3s.Distribution
 }
 
 type user struct {
@@ -79,9 +81,9 @@ func Of(p *plan.Plan, showSecrets bool) Summary {
 		config = config.Masked()
 	}
 	s := Summary{
-		Role: config.Role, Args: config.Args, Dropins: config.Dropins, Effective: config.Effective(), Env: map[string]string{},
-		Disabled: append([]string{}, config.Disabled...),
-		Waits:    p.K3sWaits(), Hostname: p.Hostname, FQDN: p.FQDN, InstanceID: p.InstanceID, Timezone: p.Timezone,
+		Role: config.Role, Args: config.Args, Dropins: config.Dropins, Effective: config.Effective(),
+		Env: map[string]string{}, Disabled: append([]string{}, config.Disabled...), distribution: config.Distribution(),
+		Waits: p.K3sWaits(), Hostname: p.Hostname, FQDN: p.FQDN, InstanceID: p.InstanceID, Timezone: p.Timezone,
 		DataSources: urls(p.DataSources, showSecrets), Units: p.Units, Diagnostics: append(diag.List{}, p.Diagnostics...),
 	}
 	if p.UpgradeDeadline > 0 {
@@ -97,7 +99,8 @@ func Of(p *plan.Plan, showSecrets bool) Summary {
 		s.Users = append(s.Users, user{u.Name, u.Keys, urls(u.KeyURLs, showSecrets), u.Password, u.Groups, u.Sudo})
 	}
 	for _, f := range p.Files {
-		shown := file{Path: f.Path, Mode: fmt.Sprintf("%04o", f.Mode.Perm()), Owner: f.Owner, Size: len(f.Content), Append: f.Append}
+		shown := file{Path: f.Path, Owner: f.Owner, Size: len(f.Content), Append: f.Append}
+		shown.Mode = fmt.Sprintf("%04o", f.Mode.Perm())
 		if showSecrets || !f.Secret {
 			shown.Content = string(f.Content)
 		}

@@ -7,12 +7,12 @@ import (
 	"strings"
 	"testing"
 
-	"kiln/overlay/config/cloudconfig"
+	"kiln/overlay/config"
 	"kiln/overlay/config/plan"
 )
 
-func translate(name, config string) *plan.Plan {
-	return cloudconfig.Translate([]plan.Source{{Name: name, Data: []byte(config)}}, nil)
+func translate(name, text string) *plan.Plan {
+	return config.Translate([]plan.Source{{Name: name, Data: []byte(text)}}, nil)
 }
 
 func TestSecretsAreShownOnlyIfAsked(t *testing.T) {

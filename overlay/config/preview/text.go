@@ -10,11 +10,12 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"kiln/internal/diag"
-	"kiln/k3s"
 	"kiln/overlay/config/plan"
 )
 
-var phaseNames = map[plan.Phase]string{plan.PhaseInit: "first", plan.PhaseBoot: "before the network", plan.PhaseRun: "before k3s"}
+var phaseNames = map[plan.Phase]string{
+	plan.PhaseInit: "first", plan.PhaseBoot: "before the network", plan.PhaseRun: "before k3s",
+}
 
 // page is text in titled sections.
 type page struct{ strings.Builder }
@@ -44,17 +45,18 @@ func (s Summary) Text() string {
 	p.section("Mounts", each(s.Mounts, mount.lines))
 	p.section("Units to start", s.Units)
 	p.section("Commands", each(s.Commands, command.lines))
+	program := string(s.distribution.Name)
 	if s.Waits {
-		p.section("k3s", []string{"does not start until the errors are mended"})
+		p.section(program, []string{"does not start until the errors are mended"})
 		return p.String()
 	}
-	lines := []string{"k3s " + strings.Join(s.Args, " ")}
+	lines := []string{program + " " + strings.Join(s.Args, " ")}
 	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
 		lines = append(lines, "with "+name+"="+s.Env[name])
 	}
-	p.section("k3s", lines)
+	p.section(program, lines)
 	for _, name := range slices.Sorted(maps.Keys(s.Dropins)) {
-		p.section(path.Join(k3s.DropinDir, name), linesOf(s.Dropins[name]))
+		p.section(path.Join(s.distribution.DropinDir(), name), linesOf(s.Dropins[name]))
 	}
 	return p.String()
 }

@@ -47,7 +47,7 @@ func Write(p *plan.Plan, dir string) error {
 			return err
 		}
 	}
-	old, err := fs.Glob(root.FS(), k3s.DropinDir[1:]+"/"+k3s.DropinPrefix+"*")
+	old, err := fs.Glob(root.FS(), p.K3s.Distribution().DropinDir()[1:]+"/"+k3s.DropinPrefix+"*")
 	for _, name := range old {
 		if temporary[name] == "" {
 			err = errors.Join(err, root.Remove(name))
@@ -87,7 +87,7 @@ func filesOf(p *plan.Plan) []plan.File {
 		byPath[f.Path] = f
 	}
 	for name, text := range p.K3s.Dropins {
-		add(path.Join(k3s.DropinDir, name), text, 0o600)
+		add(path.Join(p.K3s.Distribution().DropinDir(), name), text, 0o600)
 	}
 	return slices.SortedFunc(maps.Values(byPath), func(a, b plan.File) int { return strings.Compare(a.Path, b.Path) })
 }

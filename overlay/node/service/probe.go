@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -19,18 +18,11 @@ import (
 	"kiln/overlay/node/supervisor"
 )
 
-func kubeconfig(config *k3s.Config) string {
-	if config.ServesAPI() {
-		return config.DataDir() + "/server/cred/admin.kubeconfig"
-	}
-	return config.DataDir() + "/agent/kubelet.kubeconfig"
-}
-
 // Probe reports whether the API answers and, by a nil error, whether a server is Ready in this boot.
 func Probe(ctx context.Context, setup *supervisor.Setup, bootID string) (reached bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	client, err := kube.Open(kubeconfig(setup.Config))
+	client, err := kube.Open(setup.Config.NodeKubeconfig())
 	if err != nil {
 		return false, errors.New("k3s has not joined its cluster")
 	}
@@ -38,7 +30,7 @@ func Probe(ctx context.Context, setup *supervisor.Setup, bootID string) (reached
 	if err := client.Ready(ctx); err != nil {
 		return false, fmt.Errorf("the API is not ready (%w)", err)
 	}
-	if setup.Config.Role != k3s.Server || setup.Config.Bool("disable-agent") {
+	if setup.Config.Role != k3s.Server || !setup.Config.RunsKubelet() {
 		return true, nil
 	}
 	node, err := client.Node(ctx, NodeName(setup))
@@ -58,11 +50,11 @@ func Probe(ctx context.Context, setup *supervisor.Setup, bootID string) (reached
 // is sure that no other server shares that.
 func Datastore(ctx context.Context, setup *supervisor.Setup) (dir string, alone bool) {
 	config := setup.Config
-	if config.Role != k3s.Server || config.Value("datastore-endpoint") != "" || config.Bool("disable-etcd") {
+	if kind := config.Datastore(); kind != k3s.SQLite && kind != k3s.Etcd {
 		return "", false
 	}
-	dir = filepath.Join(config.DataDir(), "server/db")
-	if _, err := os.Stat(dir + "/etcd/member"); errors.Is(err, os.ErrNotExist) {
+	dir = config.DatastoreDir()
+	if _, err := os.Stat(config.EtcdMemberDir()); errors.Is(err, os.ErrNotExist) {
 		return dir, true
 	}
 	var members kube.List[kube.Node]
@@ -72,7 +64,7 @@ func Datastore(ctx context.Context, setup *supervisor.Setup) (dir string, alone 
 
 // Get reads a path of the API with the node's own credentials.
 func Get(ctx context.Context, setup *supervisor.Setup, path string, out any) error {
-	client, err := kube.Open(kubeconfig(setup.Config))
+	client, err := kube.Open(setup.Config.NodeKubeconfig())
 	if err != nil {
 		return err
 	}
@@ -97,26 +89,38 @@ var (
 // EtcdVersions returns the version of the node's etcd, and the one that the members have agreed on.
 // Each is empty if there is no etcd, or it does not say.
 func EtcdVersions(ctx context.Context) (own, agreed string) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost:2381/metrics", nil)
-	if err != nil {
-		return "", ""
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return "", ""
-	}
-	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body) // what has come is searched
+	text, _ := getLocal(ctx, k3s.EtcdMetrics, 10*time.Second)
 	find := func(metric *regexp.Regexp) string { return string(append(metric.FindSubmatch(text), nil, nil)[1]) }
 	return find(etcdServer), find(etcdCluster)
 }
 
+// kubeletAnswers matters because a server reports ready before it has started its kubelet.
+func kubeletAnswers(ctx context.Context, config *k3s.Config) bool {
+	if config.KubeletHealth() == "" {
+		return true
+	}
+	_, ok := getLocal(ctx, config.KubeletHealth(), 15*time.Second)
+	return ok
+}
+
+// getLocal returns as much of a page as has come, and whether its status is OK.
+func getLocal(ctx context.Context, url string, limit time.Duration) (body []byte, ok bool) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, false
+	}
+	response, err := (&http.Client{Timeout: limit}).Do(request)
+	if err != nil {
+		return nil, false
+	}
+	defer response.Body.Close()
+	body, _ = io.ReadAll(response.Body)
+	return body, response.StatusCode == http.StatusOK
+}
+
 // Tokens returns the secrets that k3s has made for itself.
 func Tokens(config *k3s.Config) (tokens []string) {
-	dir := config.DataDir()
-	for _, file := range []string{dir + "/server/token", dir + "/server/agent-token", "/etc/rancher/node/password", config.Value("token-file"), config.Value("agent-token-file")} {
+	for _, file := range config.TokenFiles() {
 		text, _ := os.ReadFile(file) // most nodes have only some
 		token := strings.TrimSpace(string(text))
 		tokens = append(tokens, token, token[strings.LastIndex(token, ":")+1:])

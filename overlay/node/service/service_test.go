@@ -13,44 +13,49 @@ import (
 	"kiln/internal/kube"
 	"kiln/internal/manifest"
 	"kiln/k3s"
+	"kiln/k3s/resolve"
 	"kiln/overlay/node/host/hosttest"
 	"kiln/overlay/node/supervisor"
 )
 
 func config(text string) *k3s.Config {
-	return k3s.Resolve(k3s.Input{Files: []k3s.File{{Path: k3s.ConfigFile, Data: []byte(text)}}})
+	return resolve.Config(k3s.Input{Files: []k3s.File{{Path: k3s.K3s.ConfigFile(), Data: []byte(text)}}})
 }
 
-func TestSnapshotKeepsSecretsToRoot(t *testing.T) {
+func TestSnapshot(t *testing.T) {
 	s := hosttest.New(t)
-	if err := writeSnapshot(s.Root, supervisor.NewSetup(config("token: hunter2"), "n1", []byte("mirrors: {}"))); err != nil {
-		t.Fatal(err)
-	}
-	for _, path := range []string{envFile, runDir + "/config.yaml", runDir + "/registries.yaml"} {
-		if info, err := os.Stat(s.Root + path); err != nil || info.Mode() != 0o600 {
-			t.Errorf("%s: %v, %v", path, info, err)
+	write := func(c *k3s.Config, registries string) {
+		t.Helper()
+		if err := writeSnapshot(s.Root, supervisor.NewSetup(c, "n1", []byte(registries))); err != nil {
+			t.Fatal(err)
 		}
 	}
-	if !strings.Contains(s.Read(runDir+"/config.yaml"), "hunter2") || strings.Contains(s.Read(envFile), "hunter2") {
-		t.Errorf("the token must be in the config file and not on the command line:\n%s", s.Read(envFile))
+	const mine, kilns = "/config.yaml.d/.mine.YML", "/config.yaml.d/50-kiln-01-a.yaml"
+	c := resolve.Config(k3s.Input{
+		Layers: []k3s.Layer{{File: "a", Token: k3s.Value{Text: "hunter2"}}},
+		Files:  []k3s.File{{Path: k3s.K3s.ConfigDir + mine, Data: []byte("debug: yes # mine")}},
+	})
+	write(c, "mirrors: {}")
+	for _, name := range []string{"/env", "/config.yaml", "/registries.yaml", mine, kilns} {
+		if info, err := os.Stat(s.Root + runDir + name); err != nil || info.Mode() != 0o600 {
+			t.Errorf("%s: %v, %v", name, info, err)
+		}
 	}
-	if err := writeSnapshot(s.Root, supervisor.NewSetup(config("private-registry: /etc/mine.yaml"), "n1", nil)); err != nil {
-		t.Fatal(err)
+	s.Expect(runDir+mine, "debug: yes # mine")
+	s.Expect(runDir+kilns, c.Dropins["50-kiln-01-a.yaml"])
+	if !strings.Contains(s.Read(runDir+kilns), "hunter2") || strings.Contains(s.Read(envFile), "hunter2") {
+		t.Errorf("the token must be in a config file and not on the command line:\n%s", s.Read(envFile))
 	}
-	s.Expect(runDir+"/registries.yaml", hosttest.Absent)
-	s.Expect(runDir+"/config.yaml.d/registries.yaml", hosttest.Absent)
-}
+	if env := s.Read(envFile); !strings.Contains(env, "server --private-registry="+runDir+"/registries.yaml") {
+		t.Errorf("k3s is not told of the copy of its registries:\n%s", env)
+	}
 
-func TestLastError(t *testing.T) {
-	for journal, want := range map[string]string{
-		"Error: unknown flag: --nope\nUsage:\n  kubelet [flags]\n":                      "unknown flag: --nope",
-		`time="x" level=fatal msg="bad \"hunter2\" for postgres://me:pw@db/k3s"` + "\n": `bad "***" for postgres://***db/k3s`,
-		`time="x" level=error msg="Shutdown request received: kubelet exited"`:          "kubelet exited",
-		`time="x" level=info msg="fine"`:                                                "",
-	} {
-		if got := lastError(journal, config("token: hunter2")); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
+	write(config("private-registry: /etc/mine.yaml"), "")
+	for _, name := range []string{"/registries.yaml", mine, kilns} {
+		s.Expect(runDir+name, hosttest.Absent)
+	}
+	if env := s.Read(envFile); strings.Contains(env, "private-registry") {
+		t.Errorf("the user's own file of registries is overridden:\n%s", env)
 	}
 }
 
@@ -61,7 +66,8 @@ func TestDropUnpacked(t *testing.T) {
 	for _, c := range []struct{ version, want string }{{"v1", hosttest.Absent}, {"v1", "x"}, {"v2", hosttest.Absent}} {
 		s.Write(old, "x")
 		s.Write(data+"cni/multus", "x")
-		if err := dropUnpacked(s.Root, "/var/lib/rancher/k3s", &manifest.Manifest{K3s: manifest.K3s{Version: c.version}}); err != nil {
+		image := &manifest.Manifest{K3s: manifest.K3s{Version: c.version}}
+		if err := dropUnpacked(s.Root, config(""), image); err != nil {
 			t.Fatal(err)
 		}
 		s.Expect(old, c.want)
@@ -91,25 +97,32 @@ func (f *fakeAPI) SetTaints(_ context.Context, _ *kube.Node, taints []kube.Taint
 	return nil
 }
 
-func TestMarks(t *testing.T) {
+func TestLabelsAndTaints(t *testing.T) {
 	for _, c := range []struct {
 		agent          bool
 		taints, advice string
 	}{
 		{false, "[{theirs  NoSchedule } {value 2 NoSchedule } {new  NoExecute }]", ""},
-		{true, "[{theirs  NoSchedule } {old  NoSchedule } {value 1 NoSchedule }]", "node n1 value=2:NoSchedule new:NoExecute old:NoSchedule-"},
+		{
+			true, "[{theirs  NoSchedule } {old  NoSchedule } {value 1 NoSchedule }]",
+			"node n1 value=2:NoSchedule new:NoExecute old:NoSchedule-",
+		},
 	} {
 		root := t.TempDir()
 		api := &fakeAPI{agent: c.agent}
 		api.node.Labels = map[string]string{"kept": "1", "dropped": "1", "theirs": "1"}
-		api.node.Spec.Taints = []kube.Taint{parseTaint("theirs:NoSchedule"), parseTaint("old:NoSchedule"), parseTaint("value=1:NoSchedule")}
+		api.node.Spec.Taints = []kube.Taint{
+			parseTaint("theirs:NoSchedule"), parseTaint("old:NoSchedule"), parseTaint("value=1:NoSchedule"),
+		}
 		next := config("node-label: [kept=1]\nnode-taint: [lifted:NoSchedule, value=2:NoSchedule, new:NoExecute]")
-		for _, started := range []*k3s.Config{config("node-label: [kept=1, dropped=1]\nnode-taint: [lifted:NoSchedule, old:NoSchedule, value=1:NoSchedule]"), next} {
-			if err := noteMarks(root, started); err != nil {
+		first := config("node-label: [kept=1, dropped=1]\n" +
+			"node-taint: [lifted:NoSchedule, old:NoSchedule, value=1:NoSchedule]")
+		for _, started := range []*k3s.Config{first, next} {
+			if err := recordLabels(root, started); err != nil {
 				t.Fatal(err)
 			}
 		}
-		advice, err := syncMarks(t.Context(), root, api, "n1", next)
+		advice, err := syncLabels(t.Context(), root, api, "n1", next)
 		if err != nil || !strings.Contains(advice.String(), c.advice) || (len(advice) > 0) != c.agent {
 			t.Errorf("got %q and %v, want %q", advice, err, c.advice)
 		}

@@ -11,9 +11,11 @@ import (
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	bus "github.com/godbus/dbus/v5"
+
+	"kiln/k3s"
 )
 
-const unit = "k3s.service"
+func (k *K3s) unit() string { return k3s.Of(k.Image).Unit }
 
 func (k *K3s) connect() error {
 	if k.systemd != nil && k.systemd.Connected() {
@@ -38,10 +40,12 @@ func (k *K3s) FollowUnit(ctx context.Context) error {
 	signals := make(chan *bus.Signal, 1)
 	conn.Signal(signals)
 	const manager = "/org/freedesktop/systemd1"
-	if err := conn.AddMatchSignal(bus.WithMatchObjectPath(bus.ObjectPath(manager + "/unit/" + dbus.PathBusEscape(unit)))); err != nil {
+	unit := bus.ObjectPath(manager + "/unit/" + dbus.PathBusEscape(k.unit()))
+	if err := conn.AddMatchSignal(bus.WithMatchObjectPath(unit)); err != nil {
 		return err
 	}
-	if err := conn.Object("org.freedesktop.systemd1", manager).Call("org.freedesktop.systemd1.Manager.Subscribe", 0).Err; err != nil {
+	systemd := conn.Object("org.freedesktop.systemd1", manager)
+	if err := systemd.Call("org.freedesktop.systemd1.Manager.Subscribe", 0).Err; err != nil {
 		return err
 	}
 	for range signals {
@@ -65,7 +69,7 @@ func (k *K3s) Unit(ctx context.Context) (Unit, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	statuses, err := k.systemd.ListUnitsByNamesContext(ctx, []string{unit})
+	statuses, err := k.systemd.ListUnitsByNamesContext(ctx, []string{k.unit()})
 	if err != nil || len(statuses) != 1 {
 		return Unit{}, errors.Join(errors.New("cannot ask systemd about k3s"), err)
 	}
@@ -76,7 +80,7 @@ func (k *K3s) Unit(ctx context.Context) (Unit, error) {
 	if u.Active || u.Stopped {
 		return u, nil
 	}
-	restarts, err := k.systemd.GetServicePropertyContext(ctx, unit, "NRestarts")
+	restarts, err := k.systemd.GetServicePropertyContext(ctx, k.unit(), "NRestarts")
 	if err != nil {
 		return u, fmt.Errorf("cannot ask systemd about k3s: %w", err)
 	}

@@ -1,14 +1,11 @@
 package supervisor
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
-	"kiln/internal/diag"
 	"kiln/k3s"
 )
 
@@ -23,24 +20,23 @@ type Setup struct {
 
 // NewSetup returns the Setup of a host. registries is the text of registries.yaml.
 func NewSetup(config *k3s.Config, hostname string, registries []byte) *Setup {
-	name := cmp.Or(config.Value("node-name"), hostname)
-	return &Setup{Config: config, NodeName: strings.ToLower(name), Registries: registries}
+	return &Setup{Config: config, NodeName: config.NodeName(hostname), Registries: registries}
 }
 
 // mayBeOutside reports whether k3s, at this health, may be outside the cluster that it belongs in: it is
 // still joining, or has started one of its own where it should have come back to another.
 func (s *Setup) mayBeOutside(health Health) bool {
-	if s.Config.Value("server") != "" || s.Config.Value("datastore-endpoint") != "" {
+	if s.Config.Joins() || s.Config.Datastore() == k3s.External {
 		return health == Starting
 	}
-	return health == Healthy && s.Config.Bool("cluster-init")
+	return health == Healthy && s.Config.Datastore() == k3s.Etcd
 }
 
 // changes names what k3s would see differently in next. Comments and order do not count.
 func (s *Setup) changes(next *Setup) []string {
 	names := k3s.Changed(s.Config, next.Config)
-	if s.NodeName != next.NodeName && !slices.Contains(names, "node-name") {
-		names = append(names, "node-name")
+	if s.NodeName != next.NodeName && !slices.Contains(names, k3s.NodeNameSetting) {
+		names = append(names, k3s.NodeNameSetting)
 	}
 	if canonical(s.Registries) != canonical(next.Registries) {
 		names = append(names, "registries.yaml")
@@ -62,21 +58,7 @@ func canonical(text []byte) string {
 	return string(sorted)
 }
 
-// irreversible reports the changes from s to next that k3s cannot take back.
-func (s *Setup) irreversible(next *Setup) diag.List {
-	faults := k3s.Irreversible(s.Config, next.Config)
-	if s.NodeName == next.NodeName {
-		// Setting node-name to the name in use is how a host gets a new name and stays the same node.
-		return slices.DeleteFunc(faults, func(d diag.Diagnostic) bool { return strings.HasPrefix(d.Message, "node-name ") })
-	}
-	if s.Config.Value("node-name") == next.Config.Value("node-name") {
-		faults.Errorf(diag.Pos{}, "the host name %s would make this a new node, as k3s knows it as %s; change it back, set node-name: %[2]s, or run kiln-node apply --force",
-			next.NodeName, s.NodeName)
-	}
-	return faults
-}
-
 // AllowsHostname reports whether the host can take a name without becoming another node.
 func (s *Setup) AllowsHostname(name string) bool {
-	return NewSetup(s.Config, name, nil).NodeName == s.NodeName
+	return s.Config.NodeName(name) == s.NodeName
 }

@@ -12,6 +12,7 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/store"
+	"kiln/k3s"
 )
 
 // Health is what can be seen of k3s at one moment.
@@ -49,6 +50,10 @@ const (
 	StateStopped  State = "stopped"
 )
 
+var stateAt = map[Health]State{
+	Stopped: StateStopped, Starting: StateStarting, Healthy: StateRunning, Crashed: StateFailing,
+}
+
 const (
 	// proofTime is how long k3s must stay healthy for its config to count as good. Its parts start
 	// one after another, and a bad flag for a late one ends it after it has reported ready.
@@ -59,8 +64,8 @@ const (
 	askPause = 20 * time.Second
 )
 
-// memory is what outlives a boot.
-type memory struct {
+// record is what outlives a boot.
+type record struct {
 	// Current is what k3s was last started on. Once it has taken effect, it fixes the settings that
 	// cannot be taken back.
 	Current *Setup `json:"current"`
@@ -77,26 +82,26 @@ type Supervisor struct {
 
 	service Service
 	file    string
-	memory
+	record
 
 	wanted  *Setup
 	forced  bool
 	refusal diag.List
 
-	started               bool
-	restart               string // why k3s must restart although its config is the same
-	startedAt, healthyFor time.Time
-	askedAt               time.Time
-	settled               bool
-	state                 State
-	detail, pending       string
+	started                 bool
+	restart                 string // why k3s must restart although its config is the same
+	startedAt, healthySince time.Time
+	askedAt                 time.Time
+	settled                 bool
+	state                   State
+	detail, pending         string
 }
 
-// New returns a Supervisor that keeps its memory in file. If running is set, k3s has already been
+// New returns a Supervisor that keeps its record in file. If running is set, k3s has already been
 // started in this boot and is taken over as it is.
 func New(service Service, file string, running bool) (*Supervisor, error) {
 	s := &Supervisor{service: service, file: file, state: StateWaiting}
-	err := store.Load(file, &s.memory)
+	err := store.Load(file, &s.record)
 	s.started = running && s.Current != nil
 	return s, err
 }
@@ -110,7 +115,7 @@ func (s *Supervisor) Want(setup *Setup, force bool) {
 	if setup == nil || s.Current == nil {
 		return
 	}
-	faults := s.Current.irreversible(setup)
+	faults := k3s.Irreversible(s.Current.Config, setup.Config, s.Current.NodeName, setup.NodeName)
 	if len(faults) > 0 && s.Good == nil && !s.Current.Config.HasCluster(s.Root) {
 		faults = nil
 	}
@@ -158,7 +163,8 @@ func (s *Supervisor) State() (State, string) { return s.state, cmp.Or(s.detail, 
 // Faults says why k3s does not run on the wanted config.
 func (s *Supervisor) Faults() diag.List {
 	if same(s.wanted, s.Rejected) {
-		return diag.List{diag.Errorf(diag.Pos{}, "rolled back to the last good config: %s; correct the config, or try it again with kiln-node apply", s.Reason)}
+		return diag.List{diag.Errorf(diag.Pos{}, "rolled back to the last good config: %s; "+
+			"correct the config, or try it again with kiln-node apply", s.Reason)}
 	}
 	return s.refusal
 }
@@ -193,7 +199,7 @@ func (s *Supervisor) Step(ctx context.Context, now time.Time, obstacle string) e
 }
 
 func (s *Supervisor) start(ctx context.Context, now time.Time, target *Setup) error {
-	next := s.memory
+	next := s.record
 	next.Current = target
 	if s.forced {
 		// Going back would undo what cannot be undone.
@@ -209,8 +215,8 @@ func (s *Supervisor) start(ctx context.Context, now time.Time, target *Setup) er
 		}
 		log.Printf("restarting k3s %s", diag.Printable(why))
 	}
-	s.memory, s.forced, s.restart = next, false, ""
-	s.startedAt, s.askedAt, s.healthyFor, s.settled = now, now, time.Time{}, false
+	s.record, s.forced, s.restart = next, false, ""
+	s.startedAt, s.askedAt, s.healthySince, s.settled = now, now, time.Time{}, false
 	s.state, s.detail = StateStarting, ""
 	s.started = true
 	if err := s.service.Start(ctx, target); err != nil {
@@ -230,12 +236,12 @@ func (s *Supervisor) watch(ctx context.Context, now time.Time) error {
 		s.startedAt = now
 	}
 	if health != Healthy {
-		s.healthyFor = time.Time{}
-	} else if s.healthyFor.IsZero() {
-		s.healthyFor = now
+		s.healthySince = time.Time{}
+	} else if s.healthySince.IsZero() {
+		s.healthySince = now
 	}
 	failing := s.state == StateFailing
-	s.state = map[Health]State{Stopped: StateStopped, Starting: StateStarting, Healthy: StateRunning, Crashed: StateFailing}[health]
+	s.state = stateAt[health]
 	switch {
 	case health == Crashed && (!failing || s.detail == "" || now.Sub(s.askedAt) >= askPause):
 		s.askedAt, s.detail = now, s.service.LastError(ctx, s.Current)
@@ -249,9 +255,9 @@ func (s *Supervisor) watch(ctx context.Context, now time.Time) error {
 	onTrial := s.Good != nil && !same(s.Current, s.Good)
 	overdue := !s.settled && health != Healthy && now.Sub(s.startedAt) >= trialTime
 	switch {
-	case health == Healthy && !s.settled && now.Sub(s.healthyFor) >= proofTime:
+	case health == Healthy && !s.settled && now.Sub(s.healthySince) >= proofTime:
 		s.settled, s.Good = true, s.Current
-		return store.Save(s.file, s.memory)
+		return store.Save(s.file, s.record)
 	case onTrial && health == Crashed:
 		return s.rollBack(ctx, now, "k3s ended")
 	case onTrial && overdue:
@@ -274,7 +280,7 @@ func (s *Supervisor) rollBack(ctx context.Context, now time.Time, what string) e
 
 // Running returns what k3s was last started on by the Supervisor that keeps file, or nil.
 func Running(file string) (*Setup, error) {
-	var m memory
+	var m record
 	err := store.Load(file, &m)
 	return m.Current, err
 }

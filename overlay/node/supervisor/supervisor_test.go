@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"kiln/k3s"
+	"kiln/k3s/resolve"
 )
 
 // rig is a Supervisor with a clock, and a service whose health depends on the tls-san setting.
@@ -53,7 +54,8 @@ func (r *rig) reboot(running bool) {
 }
 
 func setup(text string) *Setup {
-	return NewSetup(k3s.Resolve(k3s.Input{Files: []k3s.File{{Path: k3s.ConfigFile, Data: []byte(text)}}}), "Host", nil)
+	file := k3s.File{Path: k3s.K3s.ConfigFile(), Data: []byte(text)}
+	return NewSetup(resolve.Config(k3s.Input{Files: []k3s.File{file}}), "Host", nil)
 }
 
 func (r *rig) run(d time.Duration, obstacle string) {

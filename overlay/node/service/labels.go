@@ -15,62 +15,60 @@ import (
 	"kiln/k3s"
 )
 
-const marksFile = layout.StateDir + "/marks.json"
+const labelsFile = layout.StateDir + "/marks.json"
 
-// marks are the labels and taints that the config has put on the Node. k3s adds labels at every start
+// labelsAndTaints are those that the config has put on the Node. k3s adds labels at every start
 // and never removes one, and it sets taints only when the node first registers.
-type marks struct {
+type labelsAndTaints struct {
 	Labels []string `json:"labels"` // keys
 	Taints []string `json:"taints"` // key=value:effect
 }
 
-func wantedMarks(config *k3s.Config) marks {
-	items := func(flag string) []string {
-		return strings.FieldsFunc(strings.Join(config.Values(flag), ","), func(r rune) bool { return r == ',' || r == ' ' })
-	}
-	m := marks{Taints: items("node-taint")}
-	for _, label := range items("node-label") {
+func configured(config *k3s.Config) labelsAndTaints {
+	m := labelsAndTaints{Taints: config.Taints()}
+	for _, label := range config.Labels() {
 		key, _, _ := strings.Cut(label, "=")
 		m.Labels = append(m.Labels, key)
 	}
 	return m
 }
 
-// noteMarks records what k3s is about to set.
-func noteMarks(root string, config *k3s.Config) error {
-	wanted := wantedMarks(config)
-	var set *marks
-	if err := store.Load(root+marksFile, &set); err != nil {
+// recordLabels records what k3s is about to set.
+func recordLabels(root string, config *k3s.Config) error {
+	wanted := configured(config)
+	var set *labelsAndTaints
+	if err := store.Load(root+labelsFile, &set); err != nil {
 		return err
 	}
 	if set == nil {
-		set = &marks{Taints: wanted.Taints}
+		set = &labelsAndTaints{Taints: wanted.Taints}
 	}
 	set.Labels = append(set.Labels, without(wanted.Labels, set.Labels)...)
-	return store.Save(root+marksFile, set)
+	return store.Save(root+labelsFile, set)
 }
 
 func without(all, some []string) []string {
 	return slices.DeleteFunc(slices.Clone(all), func(item string) bool { return slices.Contains(some, item) })
 }
 
-// nodeEditor is the part of the API that syncMarks uses.
+// nodeEditor is the part of the API that syncLabels uses.
 type nodeEditor interface {
 	Node(ctx context.Context, name string) (*kube.Node, error)
 	SetLabels(ctx context.Context, name string, labels map[string]*string) error
 	SetTaints(ctx context.Context, node *kube.Node, taints []kube.Taint) error
 }
 
-// syncMarks carries the config's changes to the Node, and only those: a taint that an operator has
-// lifted stays lifted. For what this node may not do, it returns the command to run on a server.
-func syncMarks(ctx context.Context, root string, api nodeEditor, name string, config *k3s.Config) (diag.List, error) {
-	var set marks
-	if err := store.Load(root+marksFile, &set); err != nil {
+// syncLabels carries the config's changes to the Node, and only those: a taint that an operator has
+// removed stays away. For what this node may not do, it returns the command to run on a server.
+func syncLabels(ctx context.Context, root string, api nodeEditor, name string, config *k3s.Config) (diag.List, error) {
+	var set labelsAndTaints
+	if err := store.Load(root+labelsFile, &set); err != nil {
 		return nil, err
 	}
-	wanted := wantedMarks(config)
-	labels, lifted, added := without(set.Labels, wanted.Labels), without(set.Taints, wanted.Taints), without(wanted.Taints, set.Taints)
-	if len(labels)+len(lifted)+len(added) == 0 {
+	wanted := configured(config)
+	labels := without(set.Labels, wanted.Labels)
+	removed, added := without(set.Taints, wanted.Taints), without(wanted.Taints, set.Taints)
+	if len(labels)+len(removed)+len(added) == 0 {
 		return nil, nil
 	}
 	node, err := api.Node(ctx, name)
@@ -78,9 +76,10 @@ func syncMarks(ctx context.Context, root string, api nodeEditor, name string, co
 		return nil, err
 	}
 	var advice diag.List
-	if taints, arguments := retaint(node.Spec.Taints, lifted, added); len(arguments) > 0 {
+	if taints, arguments := retaint(node.Spec.Taints, removed, added); len(arguments) > 0 {
 		if err := api.SetTaints(ctx, node, taints); kube.HasCode(err, http.StatusForbidden) {
-			advice.Warnf(diag.Pos{}, "only a server may change a node's taints; run there: kubectl taint --overwrite node %s %s", name, strings.Join(arguments, " "))
+			advice.Warnf(diag.Pos{}, "only a server may change a node's taints; "+
+				"run there: kubectl taint --overwrite node %s %s", name, strings.Join(arguments, " "))
 		} else if err != nil {
 			return nil, err
 		}
@@ -98,11 +97,11 @@ func syncMarks(ctx context.Context, root string, api nodeEditor, name string, co
 	if len(advice) > 0 {
 		return advice, nil
 	}
-	return nil, store.Save(root+marksFile, wanted)
+	return nil, store.Save(root+labelsFile, wanted)
 }
 
 // retaint returns the new list of taints, and kubectl's arguments for the difference.
-func retaint(taints []kube.Taint, lifted, added []string) (result []kube.Taint, arguments []string) {
+func retaint(taints []kube.Taint, removed, added []string) (result []kube.Taint, arguments []string) {
 	result = slices.Clone(taints)
 	find := func(t kube.Taint) int {
 		return slices.IndexFunc(result, func(o kube.Taint) bool { return o.Key == t.Key && o.Effect == t.Effect })
@@ -115,7 +114,7 @@ func retaint(taints []kube.Taint, lifted, added []string) (result []kube.Taint, 
 			result[i], arguments = t, append(arguments, text)
 		}
 	}
-	for _, text := range lifted {
+	for _, text := range removed {
 		t := parseTaint(text)
 		if i := find(t); i >= 0 && result[i].Value == t.Value {
 			result, arguments = slices.Delete(result, i, i+1), append(arguments, t.Key+":"+t.Effect+"-")

@@ -8,17 +8,18 @@ import (
 	"strings"
 	"testing"
 
-	"kiln/internal/layout"
+	"kiln/k3s"
 )
 
 func TestOthersCanAddCNIPlugins(t *testing.T) {
-	root, data := t.TempDir(), "/var/lib/rancher/k3s"
-	bin, dir := root+layout.K3sBinDir, root+"/var/lib/rancher/k3s/data/cni"
+	root, c := t.TempDir(), config("")
+	bin, dir := root+k3s.K3s.BinDir, root+"/var/lib/rancher/k3s/data/cni"
 	err := errors.Join(os.MkdirAll(bin, 0o755), os.MkdirAll(dir, 0o755), os.Symlink("/gone", dir+"/bridge"))
-	for _, file := range []string{bin + "/host-local", bin + "/bridge", bin + "/portmap", dir + "/portmap", dir + "/multus"} {
+	files := []string{bin + "/host-local", bin + "/bridge", bin + "/portmap", dir + "/portmap", dir + "/multus"}
+	for _, file := range files {
 		err = errors.Join(err, os.WriteFile(file, nil, 0o755))
 	}
-	if err := errors.Join(err, linkPlugins(root, data), linkPlugins(root, data)); err != nil {
+	if err := errors.Join(err, linkPlugins(root, c), linkPlugins(root, c)); err != nil {
 		t.Fatal(err)
 	}
 	entries, err := os.ReadDir(dir)
@@ -31,7 +32,7 @@ func TestOthersCanAddCNIPlugins(t *testing.T) {
 	if err != nil || strings.Join(got, " ") != want {
 		t.Errorf("the folder holds %q, %v; want %s", got, err, want)
 	}
-	if path := searchPath(data); !strings.HasPrefix(root+path, dir+":") {
+	if path := c.Launch("/run", "n1", nil).Env["PATH"]; !strings.HasPrefix(root+path, dir+":") {
 		t.Errorf("k3s looks for its plugins in %s", path)
 	}
 }

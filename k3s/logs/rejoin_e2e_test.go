@@ -1,6 +1,6 @@
 //go:build e2e && linux
 
-package service
+package logs
 
 import (
 	"errors"
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"kiln/e2e/k3stest"
+	"kiln/k3s"
 )
 
 const joinToken = "hunter2hunter2"
@@ -19,8 +20,8 @@ const joinToken = "hunter2hunter2"
 func awaitRemedy(t *testing.T, server, node *k3stest.Server) {
 	t.Helper()
 	k3stest.Eventually(t, 2*time.Minute, func() error {
-		for _, complaint := range []string{joinError(node.Log(), config("")), lastError(node.Log(), config(""))} {
-			if _, command, found := strings.Cut(withRemedy(complaint, node.Name), ": kubectl "); found {
+		for _, read := range []func(string, *k3s.Config, string) string{JoinError, LastError} {
+			if _, command, found := strings.Cut(read(node.Log(), config(""), node.Name), ": kubectl "); found {
 				_, err := server.Kubectl(strings.Fields(command)...)
 				return err
 			}
@@ -66,7 +67,7 @@ func TestResetNodesRejoin(t *testing.T) {
 		}
 		mistaken := start("wrong-tokn")
 		k3stest.Eventually(t, time.Minute, func() error {
-			if said := joinError(mistaken.Log(), config("")); !strings.Contains(said, "authorized") {
+			if said := JoinError(mistaken.Log(), config(""), mistaken.Name); !strings.Contains(said, "authorized") {
 				return fmt.Errorf("status would say %q", said)
 			}
 			return nil
@@ -104,7 +105,7 @@ func TestResetNodesRejoin(t *testing.T) {
 		old.Restart(join...)
 	})
 
-	if said := joinError(first.Log(), config("")); strings.Contains(said, "reset") {
+	if said := JoinError(first.Log(), config(""), first.Name); strings.Contains(said, "reset") {
 		t.Errorf("status would say %q of a sound member", said)
 	}
 	first.Kill()
@@ -113,7 +114,7 @@ func TestResetNodesRejoin(t *testing.T) {
 	}
 	first.Start("--cluster-init", "--token", joinToken)
 	k3stest.Eventually(t, time.Minute, func() error {
-		if said := joinError(first.Log(), config("")); !strings.Contains(said, "a cluster of its own") {
+		if said := JoinError(first.Log(), config(""), first.Name); !strings.Contains(said, "a cluster of its own") {
 			return fmt.Errorf("status would say %q of the first server", said)
 		}
 		return nil

@@ -22,9 +22,9 @@ import (
 
 // findings is what the work around k3s has to report.
 type findings struct {
-	lock                   sync.Mutex
-	prepared, moved, marks diag.List
-	addons                 []seed.Status
+	lock                    sync.Mutex
+	prepared, moved, labels diag.List
+	addons                  []seed.Status
 }
 
 func (k *K3s) set(change func(*findings)) {
@@ -38,18 +38,18 @@ func (k *K3s) set(change func(*findings)) {
 func (k *K3s) Findings() ([]seed.Status, diag.List) {
 	k.lock.Lock()
 	defer k.lock.Unlock()
-	return k.addons, slices.Concat(k.prepared, k.moved, k.marks)
+	return k.addons, slices.Concat(k.prepared, k.moved, k.labels)
 }
 
-// tend does the work that needs a running k3s, until it is stopped.
-func (k *K3s) tend(ctx context.Context, setup *supervisor.Setup) (stop func()) {
+// startBackground does the work that needs a running k3s, until it is stopped.
+func (k *K3s) startBackground(ctx context.Context, setup *supervisor.Setup) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	config := k.seedConfig(setup)
 	var group sync.WaitGroup
 	withClient := func(what string, work func(*kube.Client) error) {
 		group.Go(func() {
-			persist(ctx, what, func() error {
-				client, err := kube.Open(kubeconfig(setup.Config))
+			retry(ctx, what, func() error {
+				client, err := kube.Open(setup.Config.NodeKubeconfig())
 				if err != nil {
 					return err
 				}
@@ -60,7 +60,7 @@ func (k *K3s) tend(ctx context.Context, setup *supervisor.Setup) (stop func()) {
 	}
 	if setup.Config.ServesAPI() {
 		group.Go(func() {
-			persist(ctx, "look after hand-placed manifests", func() error {
+			retry(ctx, "look after hand-placed manifests", func() error {
 				return seed.Spare(ctx, config, func(moved diag.List) {
 					log.Print(moved)
 					k.set(func(f *findings) { f.moved = moved })
@@ -68,20 +68,26 @@ func (k *K3s) tend(ctx context.Context, setup *supervisor.Setup) (stop func()) {
 			})
 		})
 		withClient("watch the addons", func(client *kube.Client) error {
-			return seed.Watch(ctx, config, client, func(addons []seed.Status) { k.set(func(f *findings) { f.addons = addons }) })
+			return seed.Watch(ctx, config, client, func(addons []seed.Status) {
+				k.set(func(f *findings) { f.addons = addons })
+			})
 		})
 	}
-	if !setup.Config.Bool("disable-agent") {
+	if setup.Config.RunsKubelet() {
 		// What a trial writes to the cluster may be thrown away, so nothing is recorded as done.
 		if !k.Hold {
 			withClient("update the node's labels and taints", func(client *kube.Client) error {
-				return k.updateMarks(ctx, client, config.NodeName, setup.Config)
+				return k.updateLabels(ctx, client, config.NodeName, setup.Config)
 			})
 		}
 		withClient("follow the Node object", func(client *kube.Client) error {
 			for logged := ""; ctx.Err() == nil; {
 				// The pause does not grow: an agent outlasts its server's reboot, and a rollout then needs it.
-				err := k.Attend(ctx, client, config.NodeName, config.Server)
+				follow := k.FollowNode
+				if follow == nil {
+					follow = k.Attend
+				}
+				err := follow(ctx, client, config.NodeName, config.Server)
 				if fault := fmt.Sprint(err); err != nil && ctx.Err() == nil && fault != logged {
 					log.Printf("cannot follow the Node object: %s", diag.Printable(fault))
 					logged = fault
@@ -111,17 +117,17 @@ const rejoinPause = 10 * time.Second
 
 var errNotYet = errors.New("not yet")
 
-func (k *K3s) updateMarks(ctx context.Context, client *kube.Client, name string, config *k3s.Config) error {
-	advice, err := syncMarks(ctx, "", client, name, config)
-	k.set(func(f *findings) { f.marks = advice })
+func (k *K3s) updateLabels(ctx context.Context, client *kube.Client, name string, config *k3s.Config) error {
+	advice, err := syncLabels(ctx, "", client, name, config)
+	k.set(func(f *findings) { f.labels = advice })
 	if len(advice) > 0 || kube.IsNotFound(err) {
 		return errNotYet
 	}
 	return err
 }
 
-// persist repeats work, ever more rarely, until it succeeds or ctx ends.
-func persist(ctx context.Context, what string, work func() error) {
+// retry repeats work, ever more rarely, until it succeeds or ctx ends.
+func retry(ctx context.Context, what string, work func() error) {
 	pace := backoff.NewExponentialBackOff()
 	pace.InitialInterval, pace.MaxInterval = 2*time.Second, 5*time.Minute
 	// The only failure is the end of ctx.
