@@ -84,7 +84,12 @@ func Named(name string) *Distribution {
 }
 
 // Of returns the distribution of an image, or k3s if image is nil.
-func Of(_ *manifest.Manifest) *Distribution { return K3s }
+func Of(image *manifest.Manifest) *Distribution {
+	if image == nil {
+		return K3s
+	}
+	return Named(image.K3s.Distribution)
+}
 
 const configName = "config.yaml"
 
