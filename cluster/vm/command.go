@@ -91,7 +91,7 @@ func (o Options) network() string {
 	options := []string{
 		"user,id=uplink",
 		fmt.Sprintf("hostfwd=tcp:127.0.0.1:%d-:22", o.SSHPort),
-		fmt.Sprintf("hostfwd=tcp:127.0.0.1:%d-:6443", o.APIPort),
+		fmt.Sprintf("hostfwd=tcp:127.0.0.1:%d-:%d", o.APIPort, o.Distribution.APIPort),
 	}
 	if o.Offline {
 		options = append(options, "restrict=on")
@@ -101,7 +101,8 @@ func (o Options) network() string {
 
 // uefi attaches the host's firmware, with a copy of its variables that the machine keeps in dir.
 func (p platform) uefi(qemu, dir string) ([]string, error) {
-	for _, share := range []string{filepath.Join(filepath.Dir(qemu), "..", "share"), filepath.Join(filepath.Dir(qemu), "share"), "/usr/share"} {
+	bin := filepath.Dir(qemu)
+	for _, share := range []string{filepath.Join(bin, "..", "share"), filepath.Join(bin, "share"), "/usr/share"} {
 		for _, files := range p.firmware {
 			blank, err := os.ReadFile(filepath.Join(share, files[1]))
 			if err != nil {

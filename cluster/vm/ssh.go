@@ -111,14 +111,16 @@ func (s *Shell) Run(ctx context.Context, command string, stdin io.Reader) (strin
 // Kubeconfig waits for a server's admin kubeconfig and points it at the forwarded port.
 func (m *Machine) Kubeconfig(ctx context.Context, shell *Shell) ([]byte, error) {
 	// Waiting on the node spares an emulated one a login and a sudo for each try.
-	text, err := shell.Run(ctx, "f=/etc/rancher/k3s/k3s.yaml; until [ -s $f ]; do sleep 3; done; sudo cat $f", nil)
+	script := fmt.Sprintf("until [ -s %s ]; do sleep 3; done; sudo cat %[1]s", m.Distribution.Kubeconfig())
+	text, err := shell.Run(ctx, script, nil)
 	if err != nil {
 		return nil, err
 	}
 	if !serverLine.MatchString(text) {
 		return nil, errors.New("the node's kubeconfig names no server")
 	}
-	return serverLine.ReplaceAllLiteral([]byte(text), fmt.Appendf(nil, "server: https://127.0.0.1:%d", m.APIPort)), nil
+	forwarded := fmt.Appendf(nil, "server: https://127.0.0.1:%d", m.APIPort)
+	return serverLine.ReplaceAllLiteral([]byte(text), forwarded), nil
 }
 
 var serverLine = regexp.MustCompile(`server: https://\S+`)

@@ -4,6 +4,7 @@ package vm
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"kiln/k3s"
 )
 
 // Options describe a machine.
@@ -21,6 +24,8 @@ type Options struct {
 	// Dir holds the machine's console log and UEFI variables.
 	Dir  string
 	Arch string
+	// Distribution says where the guest serves its API and keeps its kubeconfig. The default is k3s.
+	Distribution *k3s.Distribution
 	// Disk is a qcow2 file, attached as virtio-blk. It may be empty if Args attach a disk.
 	Disk string
 	// Seed is an ISO to attach as a CD-ROM, if any.
@@ -54,6 +59,7 @@ type Machine struct {
 
 // Start starts a machine and returns once QEMU has set it up.
 func Start(o Options) (*Machine, error) {
+	o.Distribution = cmp.Or(o.Distribution, k3s.K3s)
 	for _, port := range []*int{&o.SSHPort, &o.APIPort} {
 		if *port == 0 {
 			var err error
@@ -147,7 +153,8 @@ func CreateDisk(disk, image string, size int64) error {
 	if err != nil {
 		return err
 	}
-	cmd, err := tool("qemu-img", "qemu-utils", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", image, disk, strconv.FormatInt(size, 10))
+	cmd, err := tool("qemu-img", "qemu-utils", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", image,
+		disk, strconv.FormatInt(size, 10))
 	if err != nil {
 		return err
 	}
