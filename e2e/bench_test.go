@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"kiln/internal/layout"
+	"kiln/k3s"
 )
 
 // measure runs a program, and returns its time in seconds and its peak of memory in MB.
@@ -72,7 +73,7 @@ func BenchmarkRebuild(b *testing.B) {
 	}
 	report(b, map[string]float64{
 		"floor-s": median(floors), "rebuild-s": median(rebuilds), "floors": median(rebuilds) / median(floors), "peak-MB": slices.Max(peaks),
-		"base-root-MiB": float64(size)/(1<<20) - sizeInMiB(b, root+layout.K3sBinDir, root+layout.ImagesDir),
+		"base-root-MiB": float64(size)/(1<<20) - sizeInMiB(b, root+k3s.K3s.BinDir, root+layout.ImagesDir),
 		"raw.zst-MiB":   sizeInMiB(b, p.image+".zst"),
 	})
 }
@@ -91,7 +92,7 @@ func BenchmarkNoPackagesCached(b *testing.B) {
 		}
 	}
 	tools := b.TempDir()
-	command(b, "testdata/mkosi", "prepare", tools, strings.Join(packages, ","), root+layout.K3sBinDir, root+layout.ImagesDir)
+	command(b, "testdata/mkosi", "prepare", tools, strings.Join(packages, ","), root+k3s.K3s.BinDir, root+layout.ImagesDir)
 	syscall.Sync()
 	peer, peerPeak := measure(b, "testdata/mkosi", "build", tools)
 	report(b, map[string]float64{"kiln-s": own, "mkosi-s": peer, "of-mkosi": own / peer, "kiln-peak-MB": ownPeak, "mkosi-peak-MB": peerPeak})

@@ -217,11 +217,11 @@ func TestRaspberryPi4Boots(t *testing.T) {
 	t.Cleanup(func() {
 		_ = cmd.Wait() // the test's end has killed it
 		if t.Failed() {
-			t.Logf("console:\n%s", readConsole(console))
+			t.Logf("console:\n%s", readConsole(console, 0))
 		}
 	})
 	eventually(t, "a login prompt with the node's own name", 2*bootTimeout, func() error {
-		text := readConsole(console)
+		text := readConsole(console, 0)
 		if strings.Contains(text, "Kernel panic") || strings.Contains(text, cannotBoot) {
 			t.Fatal("the boot has failed")
 		}

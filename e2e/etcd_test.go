@@ -44,7 +44,7 @@ func TestEtcdClusterComesBack(t *testing.T) {
 		s := network.Server(fmt.Sprint("server-", i+1))
 		args, dropins := translateExample(t, s.Name)
 		for name, text := range dropins {
-			s.WriteFile(k3s.DropinDir+"/"+name, text)
+			s.WriteFile(k3s.K3s.DropinDir()+"/"+name, text)
 		}
 		// A kubelet needs a machine of its own.
 		start[s] = func() { s.Run(append(args, "--disable-agent")...) }

@@ -177,14 +177,6 @@ func (n *node) awaitEvent(script, want string) {
 	n.await("the daemon notices: "+want, time.Minute, func() error { return holds(want)(n.try(script)) })
 }
 
-// expect checks a command's output, and lets the test go on.
-func (n *node) expect(script, want string) {
-	n.t.Helper()
-	if err := holds(want)(n.try(script)); err != nil {
-		n.t.Errorf("%s: %v", script, err)
-	}
-}
-
 func (n *node) checkLiveHost() {
 	n.t.Helper()
 	for script, want := range map[string]string{
@@ -206,12 +198,6 @@ func (n *node) k3sStart() float64 {
 	microseconds, err := strconv.ParseFloat(n.run("systemctl show -P ExecMainStartTimestampMonotonic k3s"), 64)
 	check(n.t, err)
 	return microseconds / 1e6
-}
-
-// awaitBanner waits for text above the console's login prompt.
-func (n *node) awaitBanner(want string) {
-	n.t.Helper()
-	n.await("the banner shows "+want, readyTimeout, func() error { return holds(want)(n.try("sleep 2; cat /etc/issue")) })
 }
 
 // awaitProven waits until k3s's config has become the last good one.

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 )
 
 // shared is the folder for what all tests use: the kiln command and the quick start's images.
@@ -30,7 +29,7 @@ func setUp() (err error) {
 	if shared, err = os.MkdirTemp("", "kiln-e2e-"); err != nil {
 		return err
 	}
-	build := exec.Command("go", "build", "-o", kilnProgram(), "../cmd/kiln")
+	build := exec.Command("go", "build", "-ldflags", "-s -w", "-o", kilnProgram(), "../cmd/kiln")
 	build.Stderr = os.Stderr
 	return build.Run()
 }
@@ -108,32 +107,4 @@ func extractRoot(t testing.TB, image string) string {
 	root := filepath.Join(t.TempDir(), "root")
 	command(t, "../scripts/extract-root", image, root)
 	return root
-}
-
-// eventually polls until try succeeds. Time-outs are about three times what emulation takes.
-func eventually(t testing.TB, what string, timeout time.Duration, try func() error) {
-	t.Helper()
-	began := time.Now()
-	for {
-		err := try()
-		if err == nil {
-			t.Logf("%s: after %s", what, time.Since(began).Round(time.Second))
-			return
-		}
-		if time.Since(began) > timeout {
-			t.Fatalf("%s: not within %s: %v", what, timeout, err)
-		}
-		// Each try takes processor time from the VM, so a long wait asks less often.
-		time.Sleep(min(time.Second+time.Since(began)/10, 8*time.Second))
-	}
-}
-
-// holds returns an error unless a command's output has the wanted text.
-func holds(want string) func(string, error) error {
-	return func(out string, err error) error {
-		if err == nil && !strings.Contains(out, want) {
-			return fmt.Errorf("got %q, want %q in it", out, want)
-		}
-		return err
-	}
 }

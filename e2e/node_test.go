@@ -11,21 +11,25 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
-	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"kiln/cluster/vm"
-	"kiln/internal/layout"
 )
 
 const (
-	bootTimeout  = 5 * time.Minute  // power-on to SSH
-	readyTimeout = 12 * time.Minute // SSH to a Ready node, or that to a running pod
-	diskSize     = 16 << 30
-	cannotBoot   = "cannot boot:" // how the init starts its last words
+	commandTimeout = 3 * time.Minute
+	diskSize       = 16 << 30
+	cannotBoot     = "cannot boot:" // how the init starts its last words
+
+	// Reading these costs a node less than running kiln-node status.
+	statusFile = "/run/kiln/status.json"
+	bannerFile = "/etc/issue"
+
+	identityScript = "hostname; cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub"
+	bootIDScript   = "cat /proc/sys/kernel/random/boot_id"
 )
 
 // machine describes a VM to boot. Its network never reaches outside.
@@ -35,17 +39,20 @@ type machine struct {
 	Image string
 	// Files go on a NoCloud drive, such as user-data. Its meta-data carries the test's SSH key.
 	Files map[string]string
-	// NoSeed leaves the drive out.
-	NoSeed bool
 }
 
 // node is a VM under test. A failed test prints its console and its journal.
 type node struct {
 	*vm.Machine
-	t     testing.TB
+	t     *currentTest
 	key   vm.Key
 	shell *vm.Shell
+	// consoleStart is the offset in the console's log of the last reboot.
+	consoleStart int64
 }
+
+// currentTest is the test that booted a node, or the subtest that is using it.
+type currentTest struct{ testing.TB }
 
 // testKey is the SSH key that every node is reached with.
 func testKey(t testing.TB) vm.Key {
@@ -59,16 +66,20 @@ func testKey(t testing.TB) vm.Key {
 func boot(t testing.TB, m machine) *node {
 	t.Helper()
 	m.Dir, m.Arch, m.Offline = t.TempDir(), cmp.Or(m.Arch, "amd64"), true
-	n := &node{t: t, key: testKey(t)}
+	n := &node{t: &currentTest{t}, key: testKey(t)}
 	if m.Image != "" {
 		m.Disk = filepath.Join(m.Dir, "disk.qcow2")
 		check(t, vm.CreateDisk(m.Disk, m.Image, diskSize))
 	}
-	if !m.NoSeed && m.Seed == "" {
-		files := map[string]string{"user-data": "", "meta-data": fmt.Sprintf("instance-id: test\npublic-keys: [%q]\n", n.key.Public())}
+	if m.Disk != "" {
+		// A flush still reaches the host's kernel, which outlives a killed QEMU. Only the host's disk is spared.
+		m.Args = slices.Concat(m.Args, []string{"-set", "drive.disk.cache=unsafe"})
+	}
+	if m.Seed == "" {
+		metaData := fmt.Sprintf("instance-id: test\npublic-keys: [%q]\n", n.key.Public())
+		files := map[string]string{"user-data": "", "meta-data": metaData}
 		maps.Copy(files, m.Files)
-		m.Seed = filepath.Join(m.Dir, "seed.iso")
-		command(t, "xorrisofs", "-quiet", "-J", "-r", "-V", "cidata", "-o", m.Seed, folder(t, files))
+		m.Seed = configDrive(t, "cidata", files)
 	}
 	n.start(m.Options)
 	t.Cleanup(func() {
@@ -80,13 +91,45 @@ func boot(t testing.TB, m machine) *node {
 	return n
 }
 
+func configDrive(t testing.TB, label string, files map[string]string) string {
+	t.Helper()
+	iso := filepath.Join(t.TempDir(), "seed.iso")
+	command(t, "xorrisofs", "-quiet", "-J", "-r", "-V", label, "-o", iso, folder(t, files))
+	return iso
+}
+
+// subtest runs a scenario on a node that it shares with others, and reports whether it got to its
+// end. Meanwhile the node and its cluster fail the subtest, and not its parent.
+func (n *node) subtest(name string, run func(t *testing.T)) (ended bool) {
+	parent := n.t.TB.(*testing.T)
+	ended = true // if -run leaves it out
+	parent.Run(name, func(t *testing.T) {
+		n.t.TB, ended = t, false
+		defer func() {
+			if n.t.TB = parent; t.Failed() {
+				printLogs(t, n.ConsoleLog(), n.try)
+			}
+		}()
+		run(t)
+		ended = true
+	})
+	return ended
+}
+
+// step is a subtest that the rest of the test builds on.
+func (n *node) step(name string, run func(t *testing.T)) {
+	if !n.subtest(name, run) {
+		n.t.FailNow()
+	}
+}
+
 // start powers on a VM that is off. Pass n.Options, changed or not, to boot the same disk again.
 func (n *node) start(options vm.Options) {
 	n.t.Helper()
-	var err error
-	n.shell = nil
-	n.Machine, err = vm.Start(options)
+	n.logOut()
+	started, err := vm.Start(options)
 	check(n.t, err)
+	n.Machine, n.consoleStart = started, 0
 }
 
 // powerOff presses the power button and waits for the node to go off by itself.
@@ -97,75 +140,44 @@ func (n *node) powerOff() {
 	check(n.t, n.PowerOff(ctx))
 }
 
+// reboot runs a command that ends in a reboot, and waits until the kernel has gone.
+func (n *node) reboot(script string) {
+	n.t.Helper()
+	n.clearConsole()
+	if out, err := n.try(script); err != nil {
+		n.t.Logf("%s: %v\n%s", script, err, out) // the reboot may cut the connection
+	}
+	n.waitConsole("reboot: Restarting system")
+	n.logOut()
+}
+
+// clearConsole keeps what the console has shown so far from ending a later wait.
+func (n *node) clearConsole() {
+	n.t.Helper()
+	log, err := os.Stat(n.ConsoleLog())
+	check(n.t, err)
+	n.consoleStart = log.Size()
+}
+
 // forward lets a guest reach a loopback server of the test's at an address such as 10.0.2.100:80.
 func forward(guestAddress, hostAddress string) string {
 	return fmt.Sprintf("guestfwd=tcp:%s-cmd:socat - TCP:%s", guestAddress, hostAddress)
 }
 
-var terminalCodes = regexp.MustCompile(`\x1b(\[[0-9;?=!]*[a-zA-Z]|[\]P][^\a\x1b]*(\a|\x1b\\)|[a-zA-Z])|\r`)
-
-// console returns what the serial console has shown since power-on.
-func (n *node) console() string { return readConsole(n.ConsoleLog()) }
-
-func readConsole(log string) string {
-	text, _ := os.ReadFile(log)
-	return terminalCodes.ReplaceAllString(string(text), "")
-}
-
-// await is eventually, but gives up at once if the VM has gone.
-func (n *node) await(what string, timeout time.Duration, try func() error) {
-	n.t.Helper()
-	eventually(n.t, what, timeout, func() error {
-		select {
-		case <-n.Exited():
-			if err := try(); err != nil {
-				n.t.Fatalf("%s: the VM is off: %v", what, errors.Join(n.Err(), err))
-			}
-			return nil
-		default:
-			return try()
-		}
-	})
-}
-
-// waitConsole waits for a pattern on the console, and returns its submatches.
-func (n *node) waitConsole(pattern string) (match []string) {
-	n.t.Helper()
-	n.await("console shows "+pattern, bootTimeout, func() error {
-		if match = regexp.MustCompile(pattern).FindStringSubmatch(n.console()); match == nil {
-			return errors.New("not shown")
-		}
-		return nil
-	})
-	return match
-}
-
-func (n *node) waitSSH() {
-	n.t.Helper()
-	n.await("SSH", bootTimeout, func() error {
-		if strings.Contains(n.console(), cannotBoot) {
-			n.t.Fatal("the init has given up")
-		}
-		_, err := n.try("true")
-		return err
-	})
-}
-
-// feed runs a command as the login user with the given input, logging in if need be.
-func (n *node) feed(script string, stdin io.Reader) (out string, err error) {
+// exec runs a command as the login user with the given input, logging in if need be.
+func (n *node) exec(script string, stdin io.Reader, timeout time.Duration) (out string, err error) {
 	if n.shell == nil {
 		if n.shell, err = n.Login(n.key); err != nil {
 			return "", err
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	out, err = n.shell.Run(ctx, script, stdin)
 	if _, exited := errors.AsType[exitError](err); err != nil && !exited {
-		_ = n.shell.Close()
-		n.shell = nil
+		n.logOut()
 	}
-	return strings.TrimSpace(out), err
+	return out, err
 }
 
 type exitError interface {
@@ -173,7 +185,18 @@ type exitError interface {
 	ExitStatus() int
 }
 
-func (n *node) try(script string) (string, error) { return n.feed(script, nil) }
+// logOut drops a connection that a reboot or a change of the network has cut.
+func (n *node) logOut() {
+	if n.shell != nil {
+		_ = n.shell.Close() // it may be dead already
+		n.shell = nil
+	}
+}
+
+func (n *node) try(script string) (string, error) {
+	out, err := n.exec(script, nil, commandTimeout)
+	return strings.TrimSpace(out), err
+}
 
 // run is try for a command that must succeed.
 func (n *node) run(script string) string {
@@ -185,73 +208,39 @@ func (n *node) run(script string) string {
 	return out
 }
 
+// expect checks that a command's output has each of the wanted texts, and lets the test go on.
+func (n *node) expect(script string, wanted ...string) {
+	n.t.Helper()
+	out, err := n.try(script)
+	for _, want := range wanted {
+		if err := holds(want)(out, err); err != nil {
+			n.t.Errorf("%s: %v", script, err)
+		}
+	}
+}
+
+// expectAll is expect for a table of commands.
+func (n *node) expectAll(wanted map[string]string) {
+	n.t.Helper()
+	for script, want := range wanted {
+		n.expect(script, want)
+	}
+}
+
 // write puts a file on the node as root.
 func (n *node) write(path, text string) {
 	n.t.Helper()
-	_, err := n.feed(fmt.Sprintf("sudo install -D -m 600 /dev/stdin '%s'", path), strings.NewReader(text))
+	_, err := n.exec(fmt.Sprintf("sudo install -D -m 600 /dev/stdin '%s'", path), strings.NewReader(text), commandTimeout)
 	check(n.t, err)
 }
 
-// cluster waits for a server's kubeconfig, and reaches its API from outside.
-func (n *node) cluster() cluster {
-	n.t.Helper()
-	c := cluster{n.t, filepath.Join(n.Dir, "kubeconfig")}
-	n.await("kubeconfig", readyTimeout, func() error {
-		if _, err := n.try("true"); err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), readyTimeout)
-		defer cancel()
-		config, err := n.Kubeconfig(ctx, n.shell)
-		return cmp.Or(err, os.WriteFile(c.kubeconfig, config, 0o600))
-	})
-	return c
-}
+const logsScript = `sudo kiln-node status; systemctl --failed --no-legend
+sudo journalctl -b -q -o short-monotonic -n 80 -u 'kiln*'
+sudo journalctl -b -q -o short-monotonic -n 40 -u k3s | cut -c1-400`
 
 func printLogs(t testing.TB, consoleLog string, try func(script string) (string, error)) {
-	lines := strings.Split(readConsole(consoleLog), "\n")
+	lines := strings.Split(readConsole(consoleLog, 0), "\n")
 	t.Logf("console:\n%s", strings.Join(lines[max(len(lines)-120, 0):], "\n"))
-	out, err := try("sudo kiln-node status; systemctl --failed --no-legend; " +
-		"sudo journalctl -b -q -o short-monotonic -n 80 -u 'kiln*'; sudo journalctl -b -q -o short-monotonic -n 40 -u k3s | cut -c1-400")
+	out, err := try(logsScript)
 	t.Logf("node (%v):\n%s", err, out)
-}
-
-// cluster is a Kubernetes API, reached with the image's own kubectl run on the host.
-type cluster struct {
-	t          testing.TB
-	kubeconfig string
-}
-
-func (c cluster) try(args ...string) (string, error) {
-	c.t.Helper()
-	kubectl := filepath.Join(shared, "kubectl")
-	if _, err := os.Stat(kubectl); err != nil {
-		root := extractRoot(c.t, quickstart(c.t, "vm-"+runtime.GOARCH))
-		check(c.t, os.Rename(filepath.Join(root, layout.K3sBinDir, "k3s"), kubectl))
-	}
-	out, err := tryCommand(kubectl, append([]string{"--kubeconfig", c.kubeconfig, "--cache-dir", c.kubeconfig + ".cache", "--request-timeout=60s"}, args...)...)
-	return strings.TrimSpace(out), err
-}
-
-func (c cluster) kubectl(args ...string) string {
-	c.t.Helper()
-	out, err := c.try(args...)
-	check(c.t, err)
-	return out
-}
-
-// await waits for a kubectl command to succeed with the wanted text in its output.
-func (c cluster) await(what, want string, args ...string) {
-	c.t.Helper()
-	eventually(c.t, what, readyTimeout, func() error { return holds(want)(c.try(args...)) })
-}
-
-func (c cluster) apply(manifest string) {
-	c.t.Helper()
-	c.await("apply", "", "apply", "--validate=false", "-f", folder(c.t, map[string]string{"objects.yaml": manifest}))
-}
-
-func (c cluster) waitReady(name string) {
-	c.t.Helper()
-	c.await("node "+name+" Ready", "True", "get", "node", name, "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].status}`)
 }

@@ -22,6 +22,7 @@ import (
 
 	"kiln/e2e/registrytest"
 	"kiln/internal/layout"
+	"kiln/k3s"
 	"kiln/k3s/recipe"
 )
 
@@ -38,13 +39,13 @@ type official struct {
 }
 
 func packageOfficial(t *testing.T) official {
-	root, k3s := extractRoot(t, quickstart(t, "vm-amd64")), recipe.K3s()
+	root, source := extractRoot(t, quickstart(t, "vm-amd64")), recipe.K3s().Modules[0]
 	o := official{t: t, source: t.TempDir(), data: t.TempDir(), images: map[string]v1.Image{}}
-	module := k3s.Modules[0].Path + "@" + k3s.Modules[0].Version
+	module := source.Path + "@" + source.Version
 	o.shell(`cp -r --no-preserve=mode "$(go list -m -f '{{.Dir}}' "$1")"/. "$SOURCE"; cp -a "$2" bin
 		cp -r "$SOURCE"/manifests/* "$SOURCE/pkg/deploy/embed/"
 		for name in agent server token etcd-snapshot secrets-encrypt certificate completion; do ln -s k3s bin/k3s-$name; done
-		rm bin/k3s`, module, filepath.Join(root, layout.K3sBinDir))
+		rm bin/k3s`, module, filepath.Join(root, k3s.K3s.BinDir))
 	o.compile("./cmd/server", "bin/k3s")
 
 	list, err := os.ReadFile(filepath.Join(o.source, recipe.ImageList))

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -24,6 +25,12 @@ const (
 	repository = "registry.example/os/edge"
 	// siteConfig leads a node to the site's registry.
 	siteConfig = "k3s: {registries: {mirrors: {registry.example: {endpoint: ['http://10.0.2.100']}}}}\n"
+	siteSpec   = `name: edge
+version: %s
+boards: [%s]
+signing: {publicKeys: [kiln.pub]}
+mirrors: {registry.example: %q}
+`
 )
 
 // site is a user's folder, made by kiln init, and their registry.
@@ -62,22 +69,24 @@ func (s *site) spec() string { return filepath.Join(s.dir, "kiln.yaml") }
 // publish builds and pushes a version, and returns its raw image.
 func (s *site) publish(version, spec string, files map[string]string, formats ...string) string {
 	s.t.Helper()
-	all := map[string]string{"kiln.yaml": fmt.Sprintf("name: edge\nversion: %s\nboards: [%s]\nsigning: {publicKeys: [kiln.pub]}\nmirrors: {registry.example: %q}\n%s",
-		version, s.board, s.registry.URL, spec)}
+	all := map[string]string{"kiln.yaml": fmt.Sprintf(siteSpec, version, s.board, s.registry.URL) + spec}
 	maps.Copy(all, files)
 	for name, text := range all {
 		check(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o644))
 	}
 	out := filepath.Join(s.dir, version)
 	command(s.t, s.kiln, "build", "-f", s.spec(), "-o", out, "--format", strings.Join(append(formats, "raw"), ","))
-	check(s.t, holds(repository+":"+version+"@sha256:")(command(s.t, s.kiln, "push", "-f", s.spec(), "-o", out, repository), nil))
+	pushed, err := tryCommand(s.kiln, "push", "-f", s.spec(), "-o", out, repository)
+	check(s.t, holds(repository+":"+version+"@sha256:")(pushed, err))
 	return filepath.Join(out, "edge-"+s.board+".img")
 }
 
 // program compiles the body of a main function to a path in the site's folder.
 func (s *site) program(path, body string) {
-	source := folder(s.t, map[string]string{"main.go": "package main\nimport (\"os\"; \"time\")\nvar _, _ = os.Exit, time.Sleep\nfunc main() {" + body + "}\n"})
-	command(s.t, "env", "-C", source, "GOARCH="+s.arch(), "CGO_ENABLED=0", "go", "build", "-o", filepath.Join(s.dir, path), "main.go")
+	const main = `package main; import ("os"; "time"); var _, _ = os.Exit, time.Sleep; func main() { %s }`
+	source := folder(s.t, map[string]string{"main.go": fmt.Sprintf(main, body)})
+	command(s.t, "env", "-C", source, "GOARCH="+s.arch(), "CGO_ENABLED=0",
+		"go", "build", "-o", filepath.Join(s.dir, path), "main.go")
 }
 
 func (s *site) arch() string { return s.board[strings.LastIndex(s.board, "-")+1:] }
@@ -93,69 +102,59 @@ const (
 	exits  = `println("Error: out of luck"); os.Exit(1)`
 )
 
+// boot starts a node that can reach the registry, where its config names it as siteConfig does.
 func (s *site) boot(image, config string, options vm.Options) *node {
-	options.Arch, options.NetOptions = s.arch(), []string{forward("10.0.2.100:80", s.registry.Host)}
-	return boot(s.t, machine{Image: image, Files: map[string]string{"user-data": siteConfig + config}, Options: options})
+	options.Arch = s.arch()
+	options.NetOptions = append(options.NetOptions, forward("10.0.2.100:80", s.registry.Host))
+	return boot(s.t, machine{Image: image, Files: map[string]string{"user-data": config}, Options: options})
 }
+
+// stageScript upgrades, and prints its peak of memory last. The kernel keeps that only while the process lives.
+const stageScript = `sudo sh -c 'kiln-node upgrade --no-reboot %s 2>&1 &
+while now=$(grep VmHWM /proc/$!/status); do peak=$now; sleep 1; done; wait; echo $peak'`
 
 // stage prepares the trial of a version, and returns how many bytes the registry has sent for that.
 func (s *site) stage(n *node, version string) int64 {
-	s.t.Helper()
+	n.t.Helper()
 	before, began := s.served.Load(), time.Now()
-	// The kernel keeps a process's peak of memory, which the loop reads until the process ends.
-	n.run(`sudo systemd-run --quiet --unit=stage --collect sh -c 'exec >/run/stage.log 2>&1; kiln-node upgrade --no-reboot ` + repository + ":" + version +
-		` & while grep VmHWM /proc/$$!/status >>/run/stage.peak; do sleep 1; done; wait; echo ended'`)
-	var log string
-	n.await("staging "+version, readyTimeout, func() error {
-		log, _ = n.try("cat /run/stage.log")
-		return holds("ended")(log, nil)
-	})
-	check(s.t, holds("The next boot tries edge "+version)(log, nil))
-	peak, _ := strconv.Atoi(regexp.MustCompile(`\d+`).FindString(n.run("tail -n1 /run/stage.peak")))
+	log, err := n.exec(fmt.Sprintf(stageScript, repository+":"+version), nil, readyTimeout)
+	check(n.t, holds("The next boot tries edge "+version)(log, err))
 	moved := s.served.Load() - before
-	s.t.Logf("to %s: %d bytes moved in %s, with at most %d MiB of memory\n%s", version, moved, time.Since(began).Round(time.Second), peak>>10, log)
-	if peak == 0 || peak > 100e6>>10 {
-		s.t.Errorf("the upgrade took %d KiB of memory", peak)
+	n.t.Logf("to %s: %d bytes moved in %s\n%s", version, moved, time.Since(began).Round(time.Second), log)
+	_, peak, _ := strings.Cut(log, "VmHWM: ")
+	if kib, err := strconv.Atoi(strings.TrimSuffix(peak, " kB\n")); err != nil || kib > 100e6>>10 {
+		n.t.Errorf("the upgrade's peak of memory is %q", peak)
 	}
 	return moved
 }
 
-// upgradeStatus is the part of kiln-node status that upgrades change.
-type upgradeStatus struct {
-	Image   struct{ Version, Slot string }
-	Upgrade struct {
-		Trial *struct{ Detail string }
-		Last  struct{ Image, Result, Reason string }
-	}
-}
+// outcome is how a node's last upgrade ended.
+type outcome struct{ Image, Result, Reason string }
 
-// awaitOutcome waits until a node is done with the trial of one version, and runs another or the same.
-func (n *node) awaitOutcome(tried, running string) (status upgradeStatus) {
+// awaitOutcome follows a reboot until the node is done with the trial of one version, and runs
+// another or the same.
+func (n *node) awaitOutcome(tried, running string) outcome {
 	n.t.Helper()
-	n.await("the outcome of "+tried, 2*readyTimeout, func() error {
-		text, err := n.try("kiln-node status --json")
-		if status = (upgradeStatus{}); err == nil {
-			err = json.Unmarshal([]byte(text), &status)
+	var status struct {
+		Image   struct{ Version string }
+		Upgrade struct {
+			Trial *struct{}
+			Last  outcome
 		}
+	}
+	ended := func(text string, err error) error {
+		status.Upgrade.Trial = nil
+		err = cmp.Or(err, json.Unmarshal([]byte(text), &status))
 		if err == nil && (status.Upgrade.Trial != nil || status.Upgrade.Last.Image != "edge "+tried) {
 			err = fmt.Errorf("the status is %s", text)
 		}
 		return err
-	})
+	}
+	n.waitConsoleFor(readyTimeout, regexp.QuoteMeta("kiln: starting edge "+running+" from slot"))
+	n.awaitFile("the outcome of "+tried, statusFile, 2*readyTimeout, ended)
+	check(n.t, ended(n.try("kiln-node status --json")))
 	if n.t.Logf("%+v", status); status.Image.Version != running {
 		n.t.Fatalf("the node runs %s, want %s", status.Image.Version, running)
 	}
-	return status
-}
-
-// reboot runs a command that ends in a reboot, and waits for the next boot's init.
-func (n *node) reboot(script string) {
-	n.t.Helper()
-	boots := func() int { return strings.Count(n.console(), "reboot: Restarting system") }
-	before := boots()
-	if out, err := n.try(script); err != nil {
-		n.t.Logf("%s: %v\n%s", script, err, out) // the reboot may cut the connection
-	}
-	n.await("the reboot", bootTimeout, func() error { return holds("true")(fmt.Sprint(boots() > before), nil) })
-	n.shell = nil
+	return status.Upgrade.Last
 }

@@ -17,29 +17,6 @@ k3os:
     region: attic
 `
 
-const probePod = `apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {name: data}
-spec:
-  accessModes: [ReadWriteOnce]
-  resources: {requests: {storage: 10Mi}}
----
-apiVersion: v1
-kind: Pod
-metadata: {name: probe}
-spec:
-  terminationGracePeriodSeconds: 1
-  containers:
-    - name: probe
-      image: kiln.local/busybox:1
-      command: [sleep, "86400"]
-      volumeMounts: [{name: data, mountPath: /data}]
-  volumes:
-    - {name: data, persistentVolumeClaim: {claimName: data}}
-`
-
-const identityScript = "hostname; cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub"
-
 func TestSmoke(t *testing.T)      { smoke(t, "vm-amd64") }
 func TestSmokeARM64(t *testing.T) { smoke(t, "vm-arm64") }
 
@@ -55,6 +32,7 @@ func smoke(t *testing.T, board string) {
 		t.Errorf("the API's certificate is for %q, want kiln.example among them", names)
 	}
 	check(t, holds("node/smoke")(s.trySSH("node1", "kubectl get nodes -o name")))
+	s.watch("pod/probe", "condition=Ready")
 	s.awaitPage()
 	s.kubectl("exec", "probe", "--", "sh", "-c", "echo kept > /data/note && sync")
 	if classes := s.kubectl("get", "runtimeclasses", "-o", "name"); classes != "" {
@@ -70,9 +48,10 @@ func smoke(t *testing.T, board string) {
 
 	s.cutPower()
 	s = launch(t, image, dir, "--config", config)
-	s.await("the volume's file", "kept", "exec", "probe", "--", "cat", "/data/note")
+	s.awaitNote()
 	s.awaitPage()
-	if imports := s.ssh("node1", "journalctl -b -q -u k3s | grep 'Importing images from' || true"); imports != "" {
+	imports := s.ssh("node1", "journalctl -b -q -u k3s | grep 'Importing images from' || true")
+	if imports != "" {
 		t.Errorf("the second boot imported images again:\n%s", imports)
 	}
 	if after := identity(); after != before {
@@ -80,7 +59,8 @@ func smoke(t *testing.T, board string) {
 	}
 
 	s.shutDown()
-	if _, busy, found := strings.Cut(readConsole(filepath.Join(dir, "node1", "console.log")), "Failed unmounting"); found {
+	console := readConsole(filepath.Join(dir, "node1", "console.log"), 0)
+	if _, busy, found := strings.Cut(console, "Failed unmounting"); found {
 		t.Errorf("the shutdown could not unmount%s", busy)
 	}
 	checkStateIsClean(t, filepath.Join(dir, "node1", "disk.qcow2"))
@@ -88,7 +68,8 @@ func smoke(t *testing.T, board string) {
 
 func (c cluster) awaitPage() {
 	c.t.Helper()
-	c.await("the addon's page", "Hello from kiln", "exec", "probe", "--", "wget", "-qO-", "-T", "10", "http://hello.default.svc.cluster.local")
+	const page = "http://hello.default.svc.cluster.local"
+	c.await("the addon's page", "Hello from kiln", "exec", "probe", "--", "wget", "-qO-", "-T", "10", page)
 }
 
 func (c cluster) certificateNames() []string {

@@ -39,7 +39,7 @@ func TestUpgradeAndRollBack(t *testing.T) {
 	check(t, err)
 	s.publish("1.0.1", realSpec("coredns, local-storage", "first"), podAddon("first", strings.Repeat("longer ", 1000)))
 
-	n := s.boot(first, "hostname: edge\nk3os: {token: not-for-the-bundle}\n", vm.Options{})
+	n := s.boot(first, siteConfig+"hostname: edge\nk3os: {token: not-for-the-bundle}\n", vm.Options{})
 	c := n.cluster()
 	c.waitReady("edge")
 	c.apply(probePod)
@@ -91,7 +91,7 @@ const shortDeadline = "upgrade: {deadline: 2m}\n"
 func (s *site) wantFallback(n *node, version, reason string) {
 	s.t.Helper()
 	n.reboot("sudo reboot")
-	if last := n.awaitOutcome(version, "1.0.0").Upgrade.Last; last.Result != "fell back" || !regexp.MustCompile(reason).MatchString(last.Reason) {
+	if last := n.awaitOutcome(version, "1.0.0"); last.Result != "fell back" || !regexp.MustCompile(reason).MatchString(last.Reason) {
 		s.t.Errorf("%s: got %+v, want a fallback with %q", version, last, reason)
 	}
 }
@@ -104,7 +104,7 @@ func TestBadImagesFallBack(t *testing.T) {
 	s.publish("3.0.0", quiet, nil)
 	s.program("hung/usr/lib/systemd/systemd", sleeps)
 	s.publish("4.0.0", quiet+"files: hung\n", nil)
-	n := s.boot(first, shortDeadline, vm.Options{})
+	n := s.boot(first, siteConfig+shortDeadline, vm.Options{})
 	n.waitSSH()
 
 	s.stage(n, "2.0.0")
@@ -136,7 +136,7 @@ func TestFallBackThroughUBoot(t *testing.T) {
 	s := newSite(t, "vm-arm64")
 	first := s.publish("1.0.0", s.withK3s("quiet", sleeps), nil)
 	s.publish("2.0.0", s.withK3s("failing", exits), nil)
-	n := s.boot(first, shortDeadline, vm.Options{BIOS: "/usr/lib/u-boot/qemu_arm64/u-boot.bin"})
+	n := s.boot(first, siteConfig+shortDeadline, vm.Options{BIOS: "/usr/lib/u-boot/qemu_arm64/u-boot.bin"})
 	n.waitSSH()
 	s.stage(n, "2.0.0")
 	s.wantFallback(n, "2.0.0", "k3s is failing: out of luck")
@@ -146,7 +146,7 @@ func TestFallBackThroughUBoot(t *testing.T) {
 func TestKilledDuringUpgrades(t *testing.T) {
 	s := newSite(t, "vm-amd64")
 	quiet := s.withK3s("quiet", sleeps)
-	n := s.boot(s.publish("1.0.0", quiet, nil), "", vm.Options{})
+	n := s.boot(s.publish("1.0.0", quiet, nil), siteConfig, vm.Options{})
 	s.publish("2.0.0", quiet+"packages: [open-iscsi]\n", nil)
 	s.publish("3.0.0", quiet+"kernel: {args: [round=3]}\n", nil)
 	n.waitSSH()
