@@ -1,4 +1,4 @@
-// Package image turns a spec into bootable disk images, and inspects, runs and flashes them.
+// Package image turns a spec into bootable disk images and updates, and publishes those.
 package image
 
 import (
@@ -22,6 +22,7 @@ import (
 	"kiln/image/spec/lock"
 	"kiln/internal/diag"
 	"kiln/internal/progress"
+	"kiln/overlay/config/plan"
 )
 
 // BuildOptions say what to build.
@@ -58,23 +59,23 @@ type Built struct {
 
 // Build builds a spec's images. The files of all boards appear together, or not at all.
 func Build(ctx context.Context, o BuildOptions) ([]Built, error) {
-	formats, err := chooseFormats(o.Formats)
+	chosen, err := chooseFormats(o.Formats)
 	if err != nil {
 		return nil, err
 	}
-	b, err := newBuilder(o.Spec, o.Version, o.Progress)
+	b, err := newBuilder(o.Spec, o.Version, progress.New(o.Progress))
 	if err != nil {
 		return nil, err
 	}
 	b.cache.Offline = o.Offline
-	if slices.Contains(formats, updateFile) && !o.Unsigned {
+	if slices.Contains(chosen, updateFormat) && !o.Unsigned {
 		if b.key, err = b.spec.Signing.Key(o.Key); errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("%w, or pass --unsigned", err)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	if err := refuseSecrets(b.spec, b.config); err != nil {
+	if err := refuseSecrets(b.spec, b.baked); err != nil {
 		return nil, err
 	}
 	targets, all, err := b.chooseBoards(o.Boards)
@@ -93,13 +94,13 @@ func Build(ctx context.Context, o BuildOptions) ([]Built, error) {
 			return nil, err
 		}
 	}
-	return b.writeAll(ctx, gathered, o.Output, formats)
+	return b.writeAll(ctx, gathered, o.Output, chosen)
 }
 
 // builder holds what the boards of one build share.
 type builder struct {
 	spec     *spec.Spec
-	config   []byte // the baked-in cloud-config, or nil
+	baked    plan.Source // the baked-in cloud-config; with none, its Data is nil
 	key      ed25519.PrivateKey
 	cache    *cache.Cache
 	lock     *lock.Lock
@@ -110,10 +111,10 @@ type builder struct {
 }
 
 // newBuilder loads a spec and its lock. A version that is not empty replaces the spec's.
-func newBuilder(specFile, version string, out io.Writer) (*builder, error) {
-	b := &builder{progress: progress.New(out)}
+func newBuilder(specFile, version string, report *progress.Reporter) (*builder, error) {
+	b := &builder{progress: report}
 	var err error
-	if b.spec, b.config, err = loadSpec(specFile, b.progress); err != nil {
+	if b.spec, b.baked, err = loadSpec(specFile, b.progress); err != nil {
 		return nil, err
 	}
 	if err := b.spec.SetVersion(cmp.Or(version, b.spec.Version)); err != nil {
@@ -126,7 +127,9 @@ func newBuilder(specFile, version string, out io.Writer) (*builder, error) {
 		return nil, err
 	}
 	b.fetch = &fetch.Client{Cache: b.cache, Progress: b.progress}
-	b.debian = &debian.Archive{Fetch: b.fetch, Cache: b.cache, Lock: b.lock, Mirrors: b.spec.Mirrors, Progress: b.progress}
+	b.debian = &debian.Archive{
+		Fetch: b.fetch, Cache: b.cache, Lock: b.lock, Mirrors: b.spec.Mirrors, Progress: b.progress,
+	}
 	b.oci = &oci.Store{Cache: b.cache, Lock: b.lock, Mirrors: b.spec.Mirrors, Progress: b.progress}
 	return b, nil
 }
@@ -170,7 +173,8 @@ func (b *builder) chooseBoards(asked []string) (chosen []*boards.Board, all bool
 			chosen = append(chosen, board)
 		}
 	}
-	return chosen, !slices.ContainsFunc(listed, func(board *boards.Board) bool { return boardNamed(chosen, board.Name) == nil }), nil
+	leftOut := func(board *boards.Board) bool { return boardNamed(chosen, board.Name) == nil }
+	return chosen, !slices.ContainsFunc(listed, leftOut), nil
 }
 
 func boardNamed(among []*boards.Board, name string) *boards.Board {

@@ -8,8 +8,9 @@ import (
 	"testing"
 
 	"kiln/image/spec"
+	"kiln/image/spec/starter"
 	"kiln/internal/update"
-	"kiln/overlay"
+	"kiln/overlay/config/plan"
 )
 
 // checkFolder loads a folder's spec and translates each cloud-config beside it, which must give no diagnostic.
@@ -28,7 +29,7 @@ func checkFolder(t *testing.T, dir string) {
 		}
 		checked++
 		data = []byte(strings.ReplaceAll(string(data), "replace-this-", "k7q2-")) // as a user would
-		if translation, err := Translate(specFile, []overlay.Source{{Name: file, Data: data}}); err != nil {
+		if translation, err := Translate(specFile, []plan.Source{{Name: file, Data: data}}); err != nil {
 			t.Error(err)
 		} else if len(translation.Diagnostics) > 0 {
 			t.Error(translation.Diagnostics)
@@ -51,18 +52,19 @@ func TestExamples(t *testing.T) {
 
 func TestInit(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "My Lab (2)")
-	if _, err := Init(dir); err != nil {
+	if _, err := starter.Write(dir); err != nil {
 		t.Fatal(err)
 	}
 	checkFolder(t, dir)
-	if s, _, _ := loadSpec(filepath.Join(dir, "kiln.yaml"), nil); s.Name != "my-lab-2" {
+	s, _, _ := loadSpec(filepath.Join(dir, "kiln.yaml"), nil)
+	if s.Name != "my-lab-2" {
 		t.Errorf("the image is named %q", s.Name)
 	}
 	key, err := spec.Signing{}.Key(filepath.Join(dir, "kiln.key"))
-	if s, _, _ := loadSpec(filepath.Join(dir, "kiln.yaml"), nil); err != nil || !slices.Equal(s.Signing.Trusted, []string{update.PublicHalf(key)}) {
+	if err != nil || !slices.Equal(s.Signing.Trusted, []string{update.PublicHalf(key)}) {
 		t.Errorf("the spec does not trust the new key (%v)", err)
 	}
-	if _, err := Init(dir); err == nil || !strings.Contains(err.Error(), "already there") {
+	if _, err := starter.Write(dir); err == nil || !strings.Contains(err.Error(), "already there") {
 		t.Errorf("a second init: got %v, want a refusal", err)
 	}
 }
@@ -73,7 +75,10 @@ func TestBakedConfig(t *testing.T) {
 		components []string
 		fault      string
 	}{
-		{config: "k3os: {k3s_args: [server, --disable=local-storage, --disable-network-policy]}", components: []string{"coredns"}},
+		{
+			config:     "k3os: {k3s_args: [server, --disable=local-storage, --disable-network-policy]}",
+			components: []string{"coredns"},
+		},
 		{config: "k3s: {role: agent}", components: []string{"coredns", "local-storage", "network-policy"}},
 		{config: "k3s:\n  args: [--tls-sam=x]", fault: "defaults.yaml:2:"},
 	} {

@@ -62,9 +62,9 @@ func (b *builder) gather(ctx context.Context, board *boards.Board) (*parts, erro
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if b.config != nil {
+	if b.baked.Data != nil {
 		// Only now is k3s's version known, if the spec names a channel.
-		if err := translateBaked(b.spec, b.config, m).Diagnostics.Err(); err != nil {
+		if err := translateBaked(b.baked, m).Diagnostics.Err(); err != nil {
 			return nil, err
 		}
 	}
@@ -125,8 +125,8 @@ func (b *builder) ownFiles(ctx context.Context, arch string) (entries []tree.Ent
 			entries = append(entries, tree.File(file.Path, file.Mode, tree.Bytes(file.Content), ownOrigin))
 		}
 	}
-	if b.config != nil {
-		entries = append(entries, tree.File(layout.BakedConfig, 0o600, tree.Bytes(b.config), "config:"))
+	if b.baked.Data != nil {
+		entries = append(entries, tree.File(layout.BakedConfig, 0o600, tree.Bytes(b.baked.Data), "config:"))
 	}
 	dir, err := b.nodePrograms(ctx, arch)
 	if err != nil {
@@ -160,6 +160,7 @@ func (b *builder) clusterFiles(ctx context.Context, m *manifest.Manifest) ([]tre
 	if err != nil {
 		return nil, err
 	}
+	core.K3s.Distribution = m.K3s.Distribution
 	m.K3s, m.Addons = core.K3s, addons.Addons
 	entries := slices.Concat(core.Entries, addons.Entries)
 	for _, image := range images {

@@ -3,6 +3,8 @@ package image
 import (
 	"context"
 	"io"
+
+	"kiln/internal/progress"
 )
 
 // LockOptions say whose inputs to pin.
@@ -18,7 +20,7 @@ type LockOptions struct {
 // Lock pins the inputs of all of a spec's boards, and returns the changes to the lock file. It fills
 // the cache as a build would, so an offline one can follow.
 func Lock(ctx context.Context, o LockOptions) ([]string, error) {
-	b, err := newBuilder(o.Spec, "", o.Progress)
+	b, err := newBuilder(o.Spec, "", progress.New(o.Progress))
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"kiln/image/disk"
+	"kiln/image/disk/built"
 	"kiln/image/disk/format"
 	"kiln/image/input/registry"
 	"kiln/image/spec"
@@ -56,7 +57,7 @@ func Push(ctx context.Context, o PushOptions) (string, error) {
 		return "", err
 	}
 	if hasSpec := p.spec.Name != ""; hasSpec && !o.AsIs {
-		if p.builder, err = newBuilder(o.Spec, o.Version, o.Progress); err != nil {
+		if p.builder, err = newBuilder(o.Spec, o.Version, p.report); err != nil {
 			return "", err
 		}
 	}
@@ -96,9 +97,9 @@ func builtImages(s *spec.Spec, dir string) (files []string, _ error) {
 	}
 	for _, board := range targets {
 		var newest os.FileInfo
-		for _, f := range []format.Format{format.Raw, format.Zstd, format.XZ, updateFile} {
-			info, err := os.Stat(filepath.Join(dir, b.stem(board)+extension(f)))
-			if err == nil && (newest == nil || info.ModTime().After(newest.ModTime())) {
+		for _, f := range formats {
+			info, err := os.Stat(filepath.Join(dir, b.stem(board)+f.extension))
+			if err == nil && f.pushable && (newest == nil || info.ModTime().After(newest.ModTime())) {
 				newest = info
 			}
 		}
@@ -130,7 +131,7 @@ func (p *pusher) close() {
 }
 
 func (p *pusher) add(ctx context.Context, file string) error {
-	if !isUpdate(file) {
+	if !built.IsUpdate(file) {
 		raw := file
 		file = filepath.Join(p.scratch, fmt.Sprint(len(p.archives)))
 		if err := p.sign(ctx, raw, file); err != nil {
@@ -151,13 +152,15 @@ func (p *pusher) add(ctx context.Context, file string) error {
 		if err != nil {
 			return err
 		}
+		repeated := slices.ContainsFunc(p.updates, func(other *update.Update) bool { return other.Board == u.Board })
 		p.updates = append(p.updates, u)
 		switch first := p.updates[0]; {
 		case !u.IsSigned():
-			return fmt.Errorf("%w, so no node would pull it; build it again with a key, or push the raw image", update.ErrUnsigned)
+			return fmt.Errorf("%w, so no node would pull it; build it again with a key, or push the raw image",
+				update.ErrUnsigned)
 		case u.String() != first.String():
 			return fmt.Errorf("this is %s, and another image is %s; build all boards again", u, first)
-		case slices.IndexFunc(p.updates, func(other *update.Update) bool { return other.Board == u.Board }) < len(p.updates)-1:
+		case repeated:
 			return fmt.Errorf("this is a second image for %s; name one for each board", u.Board)
 		}
 		if err := p.checkFresh(ctx, u.Summary); err != nil {
@@ -209,13 +212,13 @@ func (p *pusher) sign(ctx context.Context, raw, path string) error {
 	if err != nil {
 		return err
 	}
-	built, err := open(ctx, raw, p.report)
+	image, err := built.Open(ctx, raw, p.report)
 	if err != nil {
 		return err
 	}
-	defer built.Close()
-	if err := built.checkRoot(ctx, p.report); err != nil {
+	defer image.Close()
+	if err := image.CheckRoot(ctx); err != nil {
 		return err
 	}
-	return built.writeUpdate(ctx, path, key, p.report)
+	return image.WriteUpdate(ctx, path, key)
 }

@@ -17,10 +17,12 @@ import (
 
 func updateOf(t *testing.T, board, version string, key ed25519.PrivateKey) string {
 	file := filepath.Join(t.TempDir(), board+update.Extension)
-	summary := update.Summary{Name: "edge", Version: version, Board: board, RootHash: strings.Repeat("1", 64), RootBlocks: 2}
-	err := format.WriteFile(file, func(out *os.File) error {
-		return update.Write(t.Context(), out, update.Input{Description: update.Description{Summary: summary}, Root: bytes.NewReader(make([]byte, 8192)), Key: key})
-	})
+	summary := update.Summary{
+		Name: "edge", Version: version, Board: board, RootHash: strings.Repeat("1", 64), RootBlocks: 2,
+	}
+	in := update.Input{Root: bytes.NewReader(make([]byte, 8192)), Key: key}
+	in.Summary = summary
+	err := format.WriteFile(file, func(out *os.File) error { return update.Write(t.Context(), out, in) })
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,17 +12,18 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/internal/update"
-	"kiln/overlay"
+	"kiln/overlay/config"
+	"kiln/overlay/config/plan"
 )
 
 // refuseSecrets returns an error for each secret in the config that a spec bakes in, unless the image is private.
-func refuseSecrets(s *spec.Spec, config []byte) error {
+func refuseSecrets(s *spec.Spec, baked plan.Source) error {
 	if s.Private {
 		return nil
 	}
-	found := overlay.Secrets(overlay.Source{Name: string(s.Config), Data: config})
-	args := overlay.Source{Name: "cmdline", Data: []byte(strings.Join(s.Kernel.Args, " "))}
-	for _, secret := range overlay.Secrets(args) {
+	found := config.Secrets(baked)
+	args := plan.Source{Name: "cmdline", Data: []byte(strings.Join(s.Kernel.Args, " "))}
+	for _, secret := range config.Secrets(args) {
 		secret.At = s.Places.At("kernel.args")
 		found = append(found, secret)
 	}

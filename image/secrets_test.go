@@ -3,11 +3,13 @@ package image
 import (
 	"encoding/base64"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"kiln/image/root/rootfs"
 	"kiln/image/root/tree"
+	"kiln/image/spec/starter"
 )
 
 func TestBuildRefusesBeforeItFetches(t *testing.T) {
@@ -44,7 +46,7 @@ func TestTheSigningKeyIsRefusedByAnyRoute(t *testing.T) {
 	t.Setenv("KILN_CACHE", t.TempDir())
 	t.Chdir(t.TempDir())
 	keyOf := func(dir string) string {
-		_, initErr := Init(dir)
+		_, initErr := starter.Write(dir)
 		key, err := os.ReadFile(dir + "/kiln.key")
 		if initErr != nil || err != nil {
 			t.Fatal(initErr, err)
@@ -75,6 +77,19 @@ func TestTheSigningKeyIsRefusedByAnyRoute(t *testing.T) {
 		err := b.refuseSigningKey(t.Context(), p, c.keyFile)
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.name, err, c.want)
+		}
+	}
+}
+
+// writeFiles writes files below the working folder.
+func writeFiles(t *testing.T, files map[string]string) {
+	t.Helper()
+	for name, text := range files {
+		if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
 		}
 	}
 }

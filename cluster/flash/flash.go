@@ -2,197 +2,95 @@
 package flash
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 
-	"kiln/image/disk/format"
-	"kiln/internal/gpt"
+	"kiln/image/disk"
+	"kiln/image/disk/built"
+	"kiln/internal/diag"
 	"kiln/internal/layout"
+	"kiln/internal/progress"
 )
 
-const (
-	blockSize = layout.MiB
-	// syncEvery keeps the progress shown close to what the disk has really taken.
-	syncEvery = 32 * layout.MiB
-)
-
-// Image is what goes on a disk.
-type Image struct {
-	Data io.ReaderAt
-	Size int64
-	// MinDiskSize is the size of the smallest disk on which it can boot.
-	MinDiskSize int64
+// Options say what to write where.
+type Options struct {
+	// Image is a raw image or an installer, which may be compressed with zstd or xz.
+	Image string
+	// Device is a whole disk, or a plain file that stands for one.
+	Device string
+	// Config, if set, is a cloud-config to put on the config partition.
+	Config string
+	// Wipe allows a disk that holds a node's state.
+	Wipe bool
+	// Confirm, if set, is called after all checks and before the first write. Its error stops the work.
+	Confirm func(*Target) error
+	// Progress receives progress and warnings.
+	Progress io.Writer
 }
 
-// Target is a disk that is open, and that nothing else is using.
-type Target struct {
-	Path, Model string
-	Size        int64
-	// old is the disk's partition table, or nil.
-	old *gpt.Table
-	dev device
-}
-
-type device interface {
-	gpt.Device
-	io.Closer
-	// forget drops what the host has cached, so that the next read is from the disk.
-	forget() error
-	// rescan has the host read the new partition table.
-	rescan()
-}
-
-// Open opens a whole disk or a plain file. It refuses one that is in use. The caller must Close it.
-func Open(path string) (*Target, error) {
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no %s; name a disk, or a file as large as one (truncate -s 8G FILE makes that)", path)
-	} else if err != nil {
-		return nil, err
+// Write writes an image to a disk and verifies it. It leaves the disk alone unless every check passes.
+func Write(ctx context.Context, o Options) error {
+	device, _ := os.Stat(o.Device) // Open says if it is missing
+	if file, err := os.Stat(o.Image); err == nil && os.SameFile(file, device) {
+		return fmt.Errorf("%s is the image itself; name the disk to write it to", o.Device)
 	}
-	f, model, err := openDevice(path, info)
-	if errors.Is(err, fs.ErrPermission) {
-		return nil, fmt.Errorf("cannot write to %s: permission denied; run this with sudo", path)
-	} else if err != nil {
-		return nil, err
-	}
-	t := &Target{Path: path, Model: model, dev: hostDevice{f}}
-	if t.Size, err = f.Seek(0, io.SeekEnd); err == nil {
-		t.old, err = gpt.Read(f, t.Size)
-	}
-	if err != nil && !errors.Is(err, gpt.ErrNoTable) {
-		return nil, errors.Join(fmt.Errorf("cannot read %s: %w", path, err), f.Close())
-	}
-	return t, nil
-}
-
-// hostDevice is a device or file of this host.
-type hostDevice struct{ *os.File }
-
-const plainFile = "plain file"
-
-// Close releases the disk.
-func (t *Target) Close() error { return t.dev.Close() }
-
-// HoldsState reports whether a node has booted from the disk, and so may have data on it.
-func (t *Target) HoldsState() bool { return t.old != nil && layout.HoldsState(t.old) }
-
-// Check refuses a disk that is too small or, unless wipe is set, holds a node's state.
-func (t *Target) Check(image Image, wipe bool) error {
-	if need := max(image.MinDiskSize, image.Size); t.Size < need {
-		return fmt.Errorf("%s is too small: it has %s, and this image needs %s to boot", t.Path, layout.FormatSize(t.Size), layout.FormatSize(need))
-	}
-	if t.HoldsState() && !wipe {
-		return fmt.Errorf("%s holds a node's state, with its cluster data and volumes; add --wipe to destroy that", t.Path)
-	}
-	return nil
-}
-
-// Write writes the image and reads it back. The partition table goes on last, so a disk that was
-// pulled early, or that loses data, does not boot.
-func (t *Target) Write(ctx context.Context, image Image, progress io.Writer) error {
-	if err := t.write(ctx, image, progress); err != nil {
-		return fmt.Errorf("cannot flash %s: %w", t.Path, err)
-	}
-	t.dev.rescan()
-	return nil
-}
-
-func (t *Target) write(ctx context.Context, image Image, progress io.Writer) error {
-	if err := ctx.Err(); err != nil {
+	report := progress.New(o.Progress)
+	image, err := built.Open(ctx, o.Image, report)
+	if err != nil {
 		return err
 	}
-	if err := t.clear(); err != nil {
+	defer image.Close()
+	source, err := o.source(image, report)
+	if err != nil {
 		return err
 	}
-	for _, pass := range []struct {
-		title    string
-		from, to int64
-		do       func(at int64, want, scratch []byte) error
-		progress io.Writer
-	}{
-		{"writing", blockSize, image.Size, t.put, progress},
-		{"verifying", blockSize, image.Size, t.compare, progress},
-		{"", 0, min(blockSize, image.Size), t.put, nil},
-		{"", 0, min(blockSize, image.Size), t.compare, nil},
-	} {
-		bar := startBar(pass.progress, pass.title+" "+t.Path, pass.to-pass.from)
-		err := eachBlock(ctx, image, pass.from, pass.to, bar, pass.do)
-		bar.end()
+	if err := image.CheckRoot(ctx); err != nil {
+		return fmt.Errorf("%s: %w", o.Image, err)
+	}
+	target, err := Open(o.Device)
+	if err != nil {
+		return err
+	}
+	err = target.Check(source, o.Wipe)
+	if err == nil && o.Confirm != nil {
+		err = o.Confirm(target)
+	}
+	if err == nil {
+		err = target.Write(ctx, source, report)
+	}
+	return errors.Join(err, target.Close())
+}
+
+// source checks the image and the config, and returns the one with the other in place.
+func (o Options) source(image *built.Image, report *progress.Reporter) (Image, error) {
+	raw := image.File
+	if !layout.IsFresh(image.Table) {
+		return Image{}, fmt.Errorf("%s is a disk that has booted, and its copy would be the same node; "+
+			"flash an image from kiln build", o.Image)
+	}
+	if raw.Size < image.Table.DiskSize {
+		return Image{}, fmt.Errorf("%s is cut short: it has %d of %d bytes", o.Image, raw.Size, image.Table.DiskSize)
+	}
+	data := &Patched{Base: raw}
+	if o.Config != "" {
+		text, p, err := built.ReadConfig(image.Image, o.Config)
 		if err != nil {
-			return err
+			return Image{}, err
 		}
-		if err := errors.Join(t.dev.Sync(), t.dev.forget()); err != nil {
-			return err
+		if err := report.Check(append(p.Diagnostics, p.CheckLogin(diag.Pos{File: o.Config})...)); err != nil {
+			return Image{}, err
 		}
-	}
-	return nil
-}
-
-func eachBlock(ctx context.Context, image Image, from, to int64, bar *bar, do func(at int64, want, scratch []byte) error) error {
-	want, scratch := make([]byte, blockSize), make([]byte, blockSize)
-	for at := from; at < to; at += blockSize {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		n := min(blockSize, to-at)
-		if _, err := image.Data.ReadAt(want[:n], at); err != nil {
-			return fmt.Errorf("cannot read the image: %w", err)
-		}
-		if err := do(at, want[:n], scratch[:n]); err != nil {
-			return err
-		}
-		bar.add(n)
-	}
-	return nil
-}
-
-// clear zeroes both partition tables and the start of each old partition, which hold the
-// signatures by which an old file system, slot or RAID member would be recognised.
-func (t *Target) clear() error {
-	starts := []int64{0, t.Size - blockSize}
-	if t.old != nil {
-		starts = append(starts, t.old.DiskSize-blockSize)
-		for _, p := range t.old.Partitions {
-			starts = append(starts, p.Start)
+		if err := disk.PutConfig(data, raw.Size, map[string][]byte{"config.yaml": text}); err != nil {
+			return Image{}, err
 		}
 	}
-	zeros, scratch := make([]byte, blockSize), make([]byte, blockSize)
-	for _, at := range starts {
-		if n := min(blockSize, t.Size-at); at >= 0 && n > 0 {
-			if err := t.put(at, zeros[:n], scratch[:n]); err != nil {
-				return err
-			}
-		}
+	source := Image{Data: data, Size: image.Table.DiskSize}
+	// An installer makes no partitions on its own stick.
+	if image.Table.Find(layout.InstallerPartition) == nil {
+		source.MinDiskSize = image.MinDiskSize()
 	}
-	return t.dev.Sync()
-}
-
-// put writes a block, but not zeros over zeros: half of an image is zeros, flash reads faster than
-// it writes, and a plain file stays sparse.
-func (t *Target) put(at int64, want, scratch []byte) error {
-	if format.IsZero(want) {
-		if _, err := t.dev.ReadAt(scratch, at); err == nil && format.IsZero(scratch) {
-			return nil
-		}
-	}
-	if _, err := t.dev.WriteAt(want, at); err != nil || at%syncEvery != 0 {
-		return err
-	}
-	return t.dev.Sync()
-}
-
-func (t *Target) compare(at int64, want, scratch []byte) error {
-	if _, err := t.dev.ReadAt(scratch, at); err != nil {
-		return err
-	}
-	if !bytes.Equal(want, scratch) {
-		return fmt.Errorf("it reads back other bytes than were written, at %s; the disk or its reader is faulty", layout.FormatSize(at))
-	}
-	return nil
+	return source, nil
 }

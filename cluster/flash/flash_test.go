@@ -1,159 +1,135 @@
 package flash
 
 import (
-	"bytes"
-	"context"
 	"errors"
-	"math/rand/v2"
+	"fmt"
+	"io"
 	"os"
-	"path/filepath"
+	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
+	"kiln/image/disk/erofs"
+	"kiln/image/disk/fat"
 	"kiln/image/disk/format"
+	"kiln/image/root/tree"
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
+	"kiln/internal/verity"
 )
 
 const (
-	diskSize = 16 * layout.MiB
-	stateAt  = 10 * layout.MiB
+	flashConfig = "#cloud-config\r\nhostname: edge-1\r\n"
+	smallSlotAt = layout.MiB + fat.MinSize
 )
 
-func check(t *testing.T, err error) {
+// writeSmallImage writes a config partition and a slot with only a manifest, which is all that Write reads.
+func writeSmallImage(t *testing.T, path string, attributes uint64) {
 	t.Helper()
+	table := &gpt.Table{DiskSize: smallSlotAt + 2*layout.MiB}
+	table.Add(gpt.Partition{Name: layout.ConfigPartition, Type: gpt.TypeBasicData, Start: layout.MiB, Size: fat.MinSize})
+	table.Add(gpt.Partition{
+		Name: layout.SlotAPartition, Type: gpt.TypeLinux, Start: smallSlotAt, Size: layout.MiB, Attributes: attributes,
+	})
+	err := format.WriteFile(path, func(f *os.File) error {
+		root, slot, date := tree.New(), io.NewOffsetWriter(f, smallSlotAt), time.Unix(1_750_000_000, 0)
+		addErr := root.Add(tree.File(layout.ManifestFile, 0o644, tree.Text(`{"format": 1, "name": "small"}`), "test"))
+		blocks, rootErr := erofs.Write(t.Context(), slot, root, date, io.Discard)
+		_, treeErr := verity.Append(t.Context(), slot, io.NewSectionReader(f, smallSlotAt, layout.MiB), blocks)
+		config := fat.Volume{Start: layout.MiB, Size: fat.MinSize, Label: layout.ConfigLabel, Date: date}
+		return errors.Join(addErr, rootErr, treeErr, fat.Write(f, config), gpt.Write(f, table))
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func wantError(t *testing.T, err error, part string) {
+// enterFlashFolder moves to a folder with a.img, an empty disk, good.yaml and bad.yaml.
+func enterFlashFolder(t *testing.T) {
 	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		t.Fatalf("the error is %v, want %q", err, part)
+	t.Chdir(t.TempDir())
+	writeSmallImage(t, "a.img", layout.FirstBootMarker)
+	if err := errors.Join(os.WriteFile("disk", nil, 0o600), os.Truncate("disk", 8_000_000_000),
+		os.WriteFile("good.yaml", []byte(flashConfig), 0o600),
+		os.WriteFile("bad.yaml", []byte("hostname: [\n"), 0o600)); err != nil {
+		t.Fatal(err)
 	}
 }
 
-// sample returns an image with a table, noise, zeros and a short last block.
-func sample(t *testing.T) (Image, []byte) {
-	data := make([]byte, 5*layout.MiB+512)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(data[:2*layout.MiB]) // never fails
-	head, tail, err := (&gpt.Table{DiskSize: int64(len(data))}).Encode()
-	check(t, err)
-	copy(data, head)
-	copy(data[len(data)-len(tail):], tail)
-	return Image{bytes.NewReader(data), int64(len(data)), diskSize}, data
-}
-
-func blankDisk(t *testing.T, size int64) string {
-	path := filepath.Join(t.TempDir(), "disk")
-	check(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size)))
-	return path
-}
-
-func usedDisk(t *testing.T) string {
-	path := blankDisk(t, 0)
-	f, err := os.OpenFile(path, os.O_RDWR, 0)
-	check(t, err)
-	defer f.Close()
-	_, err = f.Write(bytes.Repeat([]byte{0xee}, int(diskSize)))
-	table := &gpt.Table{DiskSize: diskSize}
-	table.Add(gpt.Partition{Name: layout.StatePartition, Type: gpt.TypeLinux, Start: stateAt, Size: 4 * layout.MiB})
-	check(t, errors.Join(err, gpt.Write(f, table)))
-	return path
-}
-
-func open(t *testing.T, path string) *Target {
+func toolOutput(t *testing.T, name string, args ...string) string {
 	t.Helper()
-	target, err := Open(path)
-	check(t, err)
-	t.Cleanup(func() { check(t, target.Close()) })
-	return target
+	out, err := exec.Command(name, args...).Output()
+	if err != nil {
+		t.Fatalf("%s %v: %v", name, args, err)
+	}
+	return string(out)
 }
 
-func TestAUsedDiskIsWipedOnlyWhenAsked(t *testing.T) {
-	image, data := sample(t)
-	target := open(t, usedDisk(t))
-	wantError(t, target.Check(image, false), "add --wipe")
-	check(t, target.Check(image, true))
-	check(t, target.Write(t.Context(), image, nil))
-	got, err := os.ReadFile(target.Path)
-	check(t, err)
-	if int64(len(got)) != diskSize || !bytes.HasPrefix(got, data) {
-		t.Error("the disk does not start with the image")
+func TestFlashPutsTheConfigOnTheDisk(t *testing.T) {
+	enterFlashFolder(t)
+	toolOutput(t, "zstd", "-q", "a.img")
+	toolOutput(t, "cp", "a.img", "before.img")
+	for _, name := range []string{"a.img.zst", "a.img"} {
+		var shown string
+		o := Options{Image: name, Device: "disk", Config: "good.yaml", Confirm: func(target *Target) error {
+			shown = fmt.Sprint(target.Model, ", ", target.Size, ", ", target.HoldsState())
+			return nil
+		}}
+		var said strings.Builder
+		o.Progress = &said
+		if err := Write(t.Context(), o); err != nil || shown != "plain file, 8000000000, false" {
+			t.Fatalf("%s gives %v, after showing %v", name, err, shown)
+		}
+		if !strings.Contains(said.String(), "nobody can log in") {
+			t.Errorf("a config with no key gives no warning:\n%s", &said)
+		}
+		if got := toolOutput(t, "mtype", "-i", fmt.Sprint("disk@@", layout.MiB), "::config.yaml"); got != flashConfig {
+			t.Errorf("the disk's config is %q", got)
+		}
 	}
-	if !format.IsZero(got[stateAt:stateAt+layout.MiB]) || !format.IsZero(got[diskSize-gpt.TailSize:]) {
-		t.Error("the old state's superblock or the old backup table is left")
-	}
+	toolOutput(t, "cmp", "a.img", "before.img")
 }
 
-func TestRefusals(t *testing.T) {
-	image, _ := sample(t)
-	for _, size := range []int64{0, diskSize - 1} {
-		wantError(t, open(t, blankDisk(t, size)).Check(image, true), "is too small")
+func TestARefusedFlashWritesNothing(t *testing.T) {
+	enterFlashFolder(t)
+	writeSmallImage(t, "booted.img", 0)
+	writeSmallImage(t, "short.img", layout.FirstBootMarker)
+	if err := os.Truncate("short.img", smallSlotAt+layout.MiB); err != nil {
+		t.Fatal(err)
 	}
-	_, err := Open(filepath.Join(t.TempDir(), "sdx"))
-	wantError(t, err, "there is no ")
-	if _, err := Open(t.TempDir()); err == nil {
-		t.Error("a folder was opened")
+	// The last byte of the root's first block is one that nothing reads but the hash.
+	damaged, err := os.ReadFile("a.img")
+	if err != nil {
+		t.Fatal(err)
 	}
-}
-
-// faulty passes each write through a function, which may drop it.
-type faulty struct {
-	device
-	keep func(at int64) bool
-}
-
-func (f faulty) WriteAt(data []byte, at int64) (int, error) {
-	if !f.keep(at) {
-		return len(data), nil
+	damaged[smallSlotAt+verity.BlockSize-1]++
+	if err := os.WriteFile("damaged.img", damaged, 0o600); err != nil {
+		t.Fatal(err)
 	}
-	return f.device.WriteAt(data, at)
-}
-
-func TestAFailedFlashLeavesNoTable(t *testing.T) {
-	image, _ := sample(t)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	for _, test := range []struct {
-		keep func(int64) bool
-		want string
-	}{
-		{func(at int64) bool { return at != 3*layout.MiB }, "reads back other bytes than were written, at 3 MiB"},
-		{func(int64) bool { cancel(); return true }, "context canceled"},
+	toolOutput(t, "zstd", "-q", "damaged.img")
+	decline := func(*Target) error { return errors.New("declined") }
+	for want, o := range map[string]Options{
+		".img: the root does":  {Image: "damaged.img", Device: "disk"},
+		".zst: the root does":  {Image: "damaged.img.zst", Device: "disk"},
+		"bad.yaml:":            {Image: "a.img", Device: "disk", Config: "bad.yaml"},
+		"absent.yaml":          {Image: "a.img", Device: "disk", Config: "absent.yaml"},
+		"not a raw kiln image": {Image: "disk", Device: "a.img"},
+		"is the image itself":  {Image: "a.img", Device: "./a.img"},
+		"has booted":           {Image: "booted.img", Device: "disk"},
+		"cut short":            {Image: "short.img", Device: "disk"},
+		"too small":            {Image: "a.img", Device: "good.yaml"},
+		"declined":             {Image: "a.img", Device: "disk", Confirm: decline},
 	} {
-		target := open(t, usedDisk(t))
-		target.dev = faulty{target.dev, test.keep}
-		wantError(t, target.Write(ctx, image, nil), test.want)
-		if _, err := gpt.Read(target.dev, diskSize); !errors.Is(err, gpt.ErrNoTable) {
-			t.Errorf("after %q the table gives %v", test.want, err)
+		long := time.Unix(1, 0)
+		if err := os.Chtimes(o.Device, long, long); err != nil {
+			t.Fatal(err)
 		}
-	}
-}
-
-func TestPatchedReadsAsIfWritten(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	base, want := make([]byte, 100), make([]byte, 100)
-	patched := &Patched{Base: bytes.NewReader(base)}
-	for i := range byte(200) {
-		at, data := random.IntN(80), bytes.Repeat([]byte{i}, random.IntN(20))
-		copy(want[at:], data)
-		_, err := patched.WriteAt(data, int64(at))
-		check(t, err)
-		at = random.IntN(80)
-		if _, err := patched.ReadAt(data, int64(at)); err != nil || !bytes.Equal(data, want[at:at+len(data)]) || !format.IsZero(base) {
-			t.Fatalf("read %d gives %v, %v", i, data, err)
+		if err := Write(t.Context(), o); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
 		}
-	}
-}
-
-func TestBar(t *testing.T) {
-	var screen strings.Builder
-	b := &bar{terminal: &screen, title: "writing", total: 5}
-	b.add(1)
-	b.end()
-	if want := "\r[#####                    ]  20% writing\n"; screen.String() != want {
-		t.Errorf("the bar is %q", screen.String())
+		if info, err := os.Stat(o.Device); err != nil || !info.ModTime().Equal(long) {
+			t.Errorf("%q: the disk was written to: %v", want, err)
+		}
 	}
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"kiln/image"
+	"kiln/image/disk/inspect"
 )
 
 func newDiffCommand() *cobra.Command {
@@ -15,11 +15,11 @@ func newDiffCommand() *cobra.Command {
 		Example: "  kiln diff old/edge-vm-amd64.img dist/edge-vm-amd64.img",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			from, err := image.Inspect(cmd.Context(), args[0], cmd.ErrOrStderr())
+			from, err := inspect.Read(cmd.Context(), args[0], cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
-			to, err := image.Inspect(cmd.Context(), args[1], cmd.ErrOrStderr())
+			to, err := inspect.Read(cmd.Context(), args[1], cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
@@ -32,14 +32,14 @@ func newDiffCommand() *cobra.Command {
 	}
 }
 
-func diffRows(from, to *image.Info) (rows [][]string) {
+func diffRows(from, to *inspect.Info) (rows [][]string) {
 	newFacts := facts(to)
 	for i, old := range facts(from) {
 		if old[1] != newFacts[i][1] {
 			rows = append(rows, []string{"~ " + old[0], old[1] + " -> " + newFacts[i][1]})
 		}
 	}
-	for _, change := range image.Diff(from, to) {
+	for _, change := range inspect.Diff(from, to) {
 		switch old, now := change.Old, change.New; {
 		case old == nil:
 			rows = append(rows, []string{"+ " + now.Kind, now.Name, describe(*now)})

@@ -6,13 +6,13 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"kiln/image"
+	"kiln/cluster/flash"
 	"kiln/internal/cli"
 	"kiln/internal/diag"
 )
 
 func newFlashCommand() *cobra.Command {
-	var options image.FlashOptions
+	var options flash.Options
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "flash IMAGE DEVICE",
@@ -23,14 +23,14 @@ A disk that is in use, too small, or holds a node's state is refused.`,
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options.Image, options.Device, options.Progress = args[0], args[1], cmd.ErrOrStderr()
-			options.Confirm = func(target image.FlashTarget) error {
-				fmt.Fprintln(cmd.ErrOrStderr(), describeTarget(options.Device, target))
+			options.Confirm = func(target *flash.Target) error {
+				fmt.Fprintln(cmd.ErrOrStderr(), describeTarget(target))
 				if yes {
 					return nil
 				}
 				return cli.Confirm(cmd, "Erase all that is on it?")
 			}
-			if err := image.Flash(cmd.Context(), options); err != nil {
+			if err := flash.Write(cmd.Context(), options); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s is written and verified.\n", diag.Printable(options.Device))
@@ -44,9 +44,9 @@ A disk that is in use, too small, or holds a node's state is refused.`,
 	return cmd
 }
 
-func describeTarget(device string, target image.FlashTarget) string {
-	text := fmt.Sprintf("%s: %s, %s", device, target.Model, humanize.Bytes(uint64(target.Size)))
-	if target.HoldsState {
+func describeTarget(target *flash.Target) string {
+	text := fmt.Sprintf("%s: %s, %s", target.Path, target.Model, humanize.Bytes(uint64(target.Size)))
+	if target.HoldsState() {
 		text += ", with a node's state"
 	}
 	return diag.Printable(text)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"kiln/image"
+	"kiln/image/spec/starter"
 )
 
 func newInitCommand() *cobra.Command {
@@ -15,7 +15,7 @@ func newInitCommand() *cobra.Command {
 		Example: "  kiln init homelab && cd homelab && kiln build",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			files, err := image.Init(append(args, ".")[0])
+			files, err := starter.Write(append(args, ".")[0])
 			if err != nil {
 				return err
 			}

@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"kiln/image"
+	"kiln/image/disk/inspect"
 	"kiln/internal/cli"
 	"kiln/internal/diag"
 )
@@ -22,7 +22,7 @@ func newInspectCommand() *cobra.Command {
 		Example: "  kiln inspect dist/edge-vm-amd64.img",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			info, err := image.Inspect(cmd.Context(), args[0], cmd.ErrOrStderr())
+			info, err := inspect.Read(cmd.Context(), args[0], cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
@@ -41,7 +41,7 @@ func newInspectCommand() *cobra.Command {
 }
 
 // facts returns what every image has one of, as rows of a name and a value.
-func facts(info *image.Info) [][]string {
+func facts(info *inspect.Info) [][]string {
 	return [][]string{
 		{"name", info.Name},
 		{"version", info.Version},
@@ -54,7 +54,7 @@ func facts(info *image.Info) [][]string {
 	}
 }
 
-func describe(item image.Item) string {
+func describe(item inspect.Item) string {
 	version := item.Version
 	if strings.HasPrefix(version, "sha256:") {
 		version = fmt.Sprintf("%.19s", version)

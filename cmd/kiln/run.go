@@ -10,12 +10,12 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"kiln/image"
+	"kiln/cluster/local"
 	"kiln/internal/cli"
 )
 
 func newRunCommand() *cobra.Command {
-	var options image.RunOptions
+	var options local.Options
 	var diskSize string
 	cmd := &cobra.Command{
 		Use:   "run [IMAGE]",
@@ -34,20 +34,20 @@ SSH and the Kubernetes API are forwarded to loopback. IMAGE defaults to the one 
 				return err
 			}
 			options.DiskSize, options.Progress = int64(size), cmd.ErrOrStderr()
-			options.Ready = func(access image.Access) { printAccess(cmd.OutOrStdout(), access) }
-			return image.Run(cmd.Context(), options)
+			options.Ready = func(access local.Access) { printAccess(cmd.OutOrStdout(), access) }
+			return local.Run(cmd.Context(), options)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Config, "config", "", "cloud-config `FILE` to boot with")
 	flags.IntVar(&options.Nodes, "nodes", 1, "number of VMs: one server, and agents on a private link")
-	flags.BoolVar(&options.Offline, "offline", false, "cut the VMs off from outside")
+	flags.BoolVar(&options.Machine.Offline, "offline", false, "cut the VMs off from outside")
 	flags.StringVar(&options.Dir, "dir", "", "keep the VMs in `DIR`, and resume those that are there")
-	flags.IntVar(&options.MemoryMiB, "memory", 2048, "`MiB` of memory for each VM")
-	flags.IntVar(&options.CPUs, "cpus", 2, "processors for each VM")
+	flags.IntVar(&options.Machine.MemoryMiB, "memory", 2048, "`MiB` of memory for each VM")
+	flags.IntVar(&options.Machine.CPUs, "cpus", 2, "processors for each VM")
 	flags.StringVar(&diskSize, "disk-size", "20GiB", "`SIZE` of each new disk")
-	flags.IntVar(&options.SSHPort, "ssh-port", 0, "loopback `PORT` for the first VM's SSH (default: a free one)")
-	flags.IntVar(&options.APIPort, "api-port", 0, "loopback `PORT` for the Kubernetes API (default: a free one)")
+	flags.IntVar(&options.Machine.SSHPort, "ssh-port", 0, "loopback `PORT` for the first VM's SSH (default: a free one)")
+	flags.IntVar(&options.Machine.APIPort, "api-port", 0, "loopback `PORT` for the Kubernetes API (default: a free one)")
 	return cmd
 }
 
@@ -65,7 +65,7 @@ func imageToRun(args []string) (string, error) {
 	return "", cli.Usagef("name the image to run: %s", strings.Join(images, ", "))
 }
 
-func printAccess(w io.Writer, access image.Access) {
+func printAccess(w io.Writer, access local.Access) {
 	fmt.Fprintf(w, "Ready. In another terminal:\n  ssh -F %s node1\n", shellescape.Quote(access.SSHConfig))
 	if access.Kubeconfig != "" {
 		fmt.Fprintf(w, "  export KUBECONFIG=%s\n  kubectl get nodes\n", shellescape.Quote(access.Kubeconfig))

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"kiln/image"
+	"kiln/image/spec/starter"
 )
 
 func newSchemaCommand() *cobra.Command {
@@ -13,10 +13,10 @@ func newSchemaCommand() *cobra.Command {
 		Use:       "schema spec|config",
 		Short:     "Print the JSON Schema of kiln.yaml or of a cloud-config",
 		Example:   "  kiln schema spec > .schemas/spec.json",
-		ValidArgs: image.Schemas(),
+		ValidArgs: starter.Schemas(),
 		Args:      cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			text, err := image.Schema(args[0])
+			text, err := starter.Schema(args[0])
 			if err == nil {
 				_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", text)
 			}

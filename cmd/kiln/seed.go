@@ -5,12 +5,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"kiln/image"
+	"kiln/cluster/seed"
 	"kiln/internal/cli"
 )
 
 func newSeedCommand() *cobra.Command {
-	var options image.SeedOptions
+	var options seed.Options
 	cmd := &cobra.Command{
 		Use:     "seed CONFIG",
 		Short:   "Put a cloud-config on a NoCloud ISO for a VM",
@@ -25,7 +25,7 @@ func newSeedCommand() *cobra.Command {
 				options.Config = args[0]
 			}
 			options.Progress = cmd.ErrOrStderr()
-			if err := image.Seed(options); err != nil {
+			if err := seed.Write(options); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), options.Output)

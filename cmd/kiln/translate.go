@@ -8,9 +8,11 @@ import (
 
 	"kiln/image"
 	"kiln/internal/cli"
+	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
-	"kiln/k3s"
-	"kiln/overlay"
+	"kiln/overlay/config"
+	"kiln/overlay/config/plan"
+	"kiln/overlay/config/preview"
 )
 
 type translateOptions struct {
@@ -34,38 +36,40 @@ network-config and vendor-data are recognised, and go below the rest.`,
 	cmd.Flags().BoolVar(&opts.json, "json", false, "print JSON, with the diagnostics in it")
 	cmd.Flags().BoolVar(&opts.strict, "strict", false, "fail on warnings too")
 	cmd.Flags().BoolVar(&opts.showSecrets, "show-secrets", false, "show secrets, commands and the content of written files")
-	cmd.Flags().StringVar(&opts.spec, "spec", "", "translate for the image of this `kiln.yaml`: its components and its baked-in config")
+	cmd.Flags().StringVar(&opts.spec, "spec", "",
+		"translate for the image of this `kiln.yaml`: its components and its baked-in config")
 	cmd.Flags().StringVar(&opts.out, "out", "", "write the generated files, secrets included, under `DIR` as on the node")
 	return cmd
 }
 
 func (o *translateOptions) run(cmd *cobra.Command, names []string) error {
-	t := o.translate(cmd.InOrStdin(), names)
-	failed := t.Diagnostics.Err() != nil || o.strict && len(t.Diagnostics) > 0
+	p := o.translate(cmd.InOrStdin(), names)
+	summary := preview.Of(p, o.showSecrets)
+	failed := p.Diagnostics.Err() != nil || o.strict && len(p.Diagnostics) > 0
 	if o.json {
-		if err := cli.PrintJSON(cmd.OutOrStdout(), t.Summary(o.showSecrets)); err != nil {
+		if err := cli.PrintJSON(cmd.OutOrStdout(), summary); err != nil {
 			return err
 		}
-	} else if _, err := io.WriteString(cmd.OutOrStdout(), t.Text(o.showSecrets)); err != nil {
+	} else if _, err := io.WriteString(cmd.OutOrStdout(), summary.Text()); err != nil {
 		return err
 	}
-	fmt.Fprint(cmd.ErrOrStderr(), t.Diagnostics)
+	fmt.Fprint(cmd.ErrOrStderr(), p.Diagnostics)
 	switch {
 	case failed && o.out != "":
 		return fmt.Errorf("nothing was written to %s", o.out)
 	case failed:
 		return cli.ErrReported
 	case o.out != "":
-		return t.WriteFiles(o.out)
+		return preview.Write(p, o.out)
 	}
 	return nil
 }
 
 // translate turns a file that cannot be read into a diagnostic, so that --json prints JSON then too.
-func (o *translateOptions) translate(stdin io.Reader, names []string) *overlay.Translation {
-	var sources []overlay.Source
+func (o *translateOptions) translate(stdin io.Reader, names []string) *plan.Plan {
+	var sources []plan.Source
 	for _, name := range names {
-		source := overlay.Source{Name: name}
+		source := plan.Source{Name: name}
 		if name == "-" {
 			source.Name = "stdin"
 			source.Data, source.Err = io.ReadAll(io.LimitReader(stdin, yamldoc.MaxSize+1))
@@ -74,18 +78,10 @@ func (o *translateOptions) translate(stdin io.Reader, names []string) *overlay.T
 		}
 		sources = append(sources, source)
 	}
-	t, err := translateFor(o.spec, sources)
+	p, err := image.Translate(o.spec, sources)
 	if err != nil {
-		return overlay.Translate(append(sources, overlay.Source{Name: o.spec, Err: err}), nil)
+		return config.Translate(config.Identify(append(sources, plan.Source{Name: o.spec, Err: err})...), nil)
 	}
-	t.CheckLogin(sources[len(sources)-1].Name)
-	return t
-}
-
-// translateFor translates for the image of a spec, or for any image if none is named.
-func translateFor(spec string, sources []overlay.Source, onDisk ...k3s.File) (*overlay.Translation, error) {
-	if spec == "" {
-		return overlay.Translate(sources, nil, onDisk...), nil
-	}
-	return image.Translate(spec, sources, onDisk...)
+	p.Diagnostics = append(p.Diagnostics, p.CheckLogin(diag.Pos{File: sources[len(sources)-1].Name})...)
+	return p
 }

@@ -15,7 +15,6 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/manifest"
-	"kiln/k3s"
 )
 
 // minSlotSize catches a size whose unit was left out.
@@ -95,8 +94,8 @@ func (s *Spec) SetVersion(text string) error {
 
 func (c *checker) k3s() {
 	k := &c.spec.K3s
-	c.choice(&k.Source, "k3s.source", manifest.SourceRelease, manifest.SourceBuild, manifest.SourceFile)
-	c.choice(&k.Flannel, "k3s.flannel", "none", "vxlan", "host-gw", "wireguard-native")
+	c.choice(&k.Source, "k3s.source", Sources...)
+	c.choice(&k.Flannel, "k3s.flannel", c.spec.Distribution().FlannelBackends...)
 	switch {
 	case k.Source == manifest.SourceFile && k.Path == "":
 		c.errorf("k3s.source", "`source: file` needs `path:`, the k3s release binary")
@@ -109,16 +108,17 @@ func (c *checker) k3s() {
 
 func (c *checker) components() {
 	var listed []string
+	known := c.spec.Distribution().ComponentNames()
 	for i, item := range c.spec.Components {
 		for _, name := range words(item) {
 			name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
-			if !slices.Contains(k3s.ComponentNames(), name) {
-				c.errorf(fmt.Sprintf("components[%d]", i), "unknown component %q%s", name, diag.SuggestOrList(name, k3s.ComponentNames()))
+			if !slices.Contains(known, name) {
+				c.errorf(fmt.Sprintf("components[%d]", i), "unknown component %q%s", name, diag.SuggestOrList(name, known))
 			}
 			listed = append(listed, name)
 		}
 	}
-	c.spec.Components = slices.DeleteFunc(k3s.ComponentNames(), func(name string) bool { return !slices.Contains(listed, name) })
+	c.spec.Components = slices.DeleteFunc(known, func(name string) bool { return !slices.Contains(listed, name) })
 }
 
 func (c *checker) system() {
@@ -167,7 +167,7 @@ func (c *checker) mirrors() {
 }
 
 func (c *checker) addon(a *Addon, key string) {
-	c.choice(&a.Mode, key+".mode", manifest.ModeApply, manifest.ModeEnforce, manifest.ModeOnce)
+	c.choice(&a.Mode, key+".mode", Modes...)
 	c.choice(&a.Prune, key+".prune", "all")
 	if a.Name == "" {
 		c.errorf(key, "an addon needs a `name:`")

@@ -5,11 +5,19 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"kiln/internal/diag"
+	"kiln/internal/manifest"
 	"kiln/internal/yamldoc"
+	"kiln/k3s"
 )
 
 // Format is the newest version of the spec that this kiln reads.
 const Format = 1
+
+// The values of k3s.source, and of an addon's mode.
+var (
+	Sources = []string{manifest.SourceRelease, manifest.SourceBuild, manifest.SourceFile}
+	Modes   = []string{manifest.ModeApply, manifest.ModeEnforce, manifest.ModeOnce}
+)
 
 // Spec describes an image. Once it is loaded, defaults are filled in and host paths are absolute.
 type Spec struct {
@@ -120,3 +128,6 @@ type Disk struct {
 
 // Size is a number of bytes, written like 4GiB.
 type Size int64
+
+// Distribution returns the Kubernetes that the image holds.
+func (s *Spec) Distribution() *k3s.Distribution { return k3s.K3s }

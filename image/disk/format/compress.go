@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"io"
+	"os"
 	"slices"
 
 	"github.com/klauspost/compress/zstd"
@@ -14,9 +15,10 @@ import (
 
 var le = binary.LittleEndian
 
-// writeZstd writes one frame a piece.
-func writeZstd(out io.Writer, in io.Reader) error {
-	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(packers), zstd.WithWindowSize(packSize), zstd.WithLowerEncoderMem(true))
+// Zstd is an Encoder. It writes one frame a piece.
+func Zstd(out *os.File, in io.Reader, _ int64) error {
+	encoder, err := zstd.NewWriter(nil,
+		zstd.WithEncoderConcurrency(packers), zstd.WithWindowSize(packSize), zstd.WithLowerEncoderMem(true))
 	if err != nil {
 		return err
 	}
@@ -39,9 +41,9 @@ const (
 	xzDictCode    = 18 // stands for xzDictSize
 )
 
-// writeXZ writes one stream with a block a piece. Streams laid end to end would be simpler, but
-// flashing tools take the image's size from the last stream's index.
-func writeXZ(out io.Writer, in io.Reader) error {
+// XZ is an Encoder. It writes one stream with a block a piece. Streams laid end to end would be simpler,
+// but flashing tools take the image's size from the last stream's index.
+func XZ(out *os.File, in io.Reader, _ int64) error {
 	if _, err := out.Write(append([]byte(xzMagic), withCRC([]byte(xzFlags))...)); err != nil {
 		return err
 	}
@@ -59,7 +61,8 @@ func writeXZ(out io.Writer, in io.Reader) error {
 	}
 	index := withCRC(padded(append(binary.AppendUvarint([]byte{0}, blocks), records...)))
 	footer := append(le.AppendUint32(nil, uint32(len(index)/4-1)), xzFlags...)
-	_, err = out.Write(slices.Concat(index, le.AppendUint32(nil, crc32.ChecksumIEEE(footer)), footer, []byte(xzFooterMagic)))
+	footerCRC := le.AppendUint32(nil, crc32.ChecksumIEEE(footer))
+	_, err = out.Write(slices.Concat(index, footerCRC, footer, []byte(xzFooterMagic)))
 	return err
 }
 

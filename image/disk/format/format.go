@@ -11,59 +11,29 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"kiln/internal/progress"
 )
 
-// Format is a kind of output file, named as on the command line.
-type Format string
-
-// The formats.
-const (
-	Raw   Format = "raw"
-	Zstd  Format = "raw.zst"
-	XZ    Format = "raw.xz"
-	Qcow2 Format = "qcow2"
-)
-
-// All lists the formats.
-var All = []Format{Raw, Zstd, XZ, Qcow2}
-
-// Extension returns the end of a file name for the format.
-func (f Format) Extension() string {
-	return map[Format]string{Raw: ".img", Zstd: ".img.zst", XZ: ".img.xz", Qcow2: ".qcow2"}[f]
-}
+// Encoder writes a raw image in one format. A format that is a virtual disk gives that diskSize bytes.
+type Encoder func(out *os.File, raw io.Reader, diskSize int64) error
 
 // Source is a finished raw image.
 type Source struct {
 	Data io.ReaderAt
 	Size int64
-	// DiskSize is the size of the disk that a qcow2 file stands for, if that is more than Size.
+	// DiskSize is the size of the disk that a virtual disk stands for, if that is more than Size.
 	DiskSize int64
 	Progress *progress.Reporter
 }
 
 // Write writes the image to path in a format, whole or not at all.
-func (s Source) Write(ctx context.Context, f Format, path string) error {
-	if !slices.Contains(All, f) {
-		return fmt.Errorf("there is no format %q", f)
-	}
+func (s Source) Write(ctx context.Context, encode Encoder, path string) error {
 	step := s.Progress.Start("writing "+filepath.Base(path), s.Size)
 	defer step.End()
 	in := io.TeeReader(cancellable{ctx, io.NewSectionReader(s.Data, 0, s.Size)}, step)
-	return WriteFile(path, func(out *os.File) error {
-		switch f {
-		case Zstd:
-			return writeZstd(out, in)
-		case XZ:
-			return writeXZ(out, in)
-		case Qcow2:
-			return writeQcow2(out, in, max(s.Size, s.DiskSize))
-		}
-		return writeSparse(out, in)
-	})
+	return WriteFile(path, func(out *os.File) error { return encode(out, in, max(s.Size, s.DiskSize)) })
 }
 
 // WriteFile has fill write a file beside path, which takes that name only once it is whole and on disk.

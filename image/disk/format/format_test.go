@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -25,9 +26,11 @@ func sample() []byte {
 
 func source(data []byte) Source { return Source{Data: bytes.NewReader(data), Size: int64(len(data))} }
 
-func write(t *testing.T, s Source, f Format) string {
+func sparse(out *os.File, in io.Reader, _ int64) error { return writeSparse(out, in) }
+
+func write(t *testing.T, s Source, f Encoder) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "disk"+f.Extension())
+	path := filepath.Join(t.TempDir(), "disk")
 	if err := s.Write(t.Context(), f, path); err != nil {
 		t.Fatal(err)
 	}
@@ -57,13 +60,13 @@ func read(t *testing.T, path string) []byte {
 
 func TestCompressedImages(t *testing.T) {
 	data := sample()
-	for f, tool := range map[Format]string{Zstd: "zstd", XZ: "xz"} {
+	for tool, f := range map[string]Encoder{"zstd": Zstd, "xz": XZ} {
 		t.Run(tool, func(t *testing.T) {
 			path := write(t, source(data), f)
 			if !bytes.Equal(run(t, tool, "-dc", path), data) {
 				t.Errorf("%s gives other bytes", tool)
 			}
-			if f == XZ {
+			if tool == "xz" {
 				// One stream, four blocks, and the size that flashing tools will show.
 				totals := strings.Fields(strings.Split(string(run(t, "xz", "--robot", "--list", path)), "totals")[1])
 				if totals[0] != "1" || totals[1] != "4" || totals[3] != strconv.Itoa(len(data)) {
@@ -103,7 +106,7 @@ func checkOpenRaw(t *testing.T, path string, want []byte) {
 }
 
 func TestQcow2(t *testing.T) {
-	raw := write(t, source(sample()), Raw)
+	raw := write(t, source(sample()), sparse)
 	f, err := os.OpenFile(raw, os.O_RDWR, 0)
 	if err != nil {
 		t.Fatal(err)
@@ -116,7 +119,8 @@ func TestQcow2(t *testing.T) {
 	path := write(t, Source{Data: f, Size: size, DiskSize: 8 << 30}, Qcow2)
 	run(t, "qemu-img", "check", path)
 	run(t, "qemu-img", "compare", "-f", "raw", "-F", "qcow2", raw, path)
-	if info := run(t, "qemu-img", "info", path); !bytes.Contains(info, []byte("virtual size: 8 GiB")) || len(read(t, path)) > 2<<20 {
+	info := run(t, "qemu-img", "info", path)
+	if !bytes.Contains(info, []byte("virtual size: 8 GiB")) || len(read(t, path)) > 2<<20 {
 		t.Errorf("the file is of the wrong size:\n%s", info)
 	}
 	run(t, "qemu-io", "-c", "write 7G 1M", path)
@@ -146,16 +150,19 @@ func TestQcow2CountsCoverThemselves(t *testing.T) {
 }
 
 func TestFailureKeepsTheLastFile(t *testing.T) {
-	path := write(t, source([]byte("last good")), Raw)
+	path := write(t, source([]byte("last good")), sparse)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	for _, f := range All {
+	for name, f := range map[string]Encoder{"zstd": Zstd, "xz": XZ, "qcow2": Qcow2} {
 		if err := source(sample()).Write(cancelled, f, path); !errors.Is(err, context.Canceled) {
-			t.Errorf("%s gives %v", f, err)
+			t.Errorf("%s gives %v", name, err)
 		}
 	}
-	err := WriteFile(path, func(f *os.File) error { return &os.PathError{Op: "write", Path: f.Name(), Err: syscall.ENOSPC} })
-	if want := "cannot write " + path + ": no space left on device; free some room or choose another folder"; err == nil || err.Error() != want {
+	err := WriteFile(path, func(f *os.File) error {
+		return &os.PathError{Op: "write", Path: f.Name(), Err: syscall.ENOSPC}
+	})
+	want := "cannot write " + path + ": no space left on device; free some room or choose another folder"
+	if err == nil || err.Error() != want {
 		t.Errorf("a full disk gives %v", err)
 	}
 	if files, _ := os.ReadDir(filepath.Dir(path)); len(files) != 1 || string(read(t, path)) != "last good" {

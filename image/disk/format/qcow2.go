@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"maps"
+	"os"
 	"slices"
 )
 
@@ -52,7 +53,8 @@ func (w *qcow2Writer) add(data []byte) int64 {
 	return at
 }
 
-func writeQcow2(out io.WriterAt, in io.Reader, diskSize int64) error {
+// Qcow2 is an Encoder.
+func Qcow2(out *os.File, in io.Reader, diskSize int64) error {
 	w := &qcow2Writer{out: out, end: clusterSize}
 	l2Tables := map[int64][]byte{}
 	err := eachChunk(in, clusterSize, func(offset int64, data []byte) error {
@@ -75,7 +77,8 @@ func writeQcow2(out io.WriterAt, in io.Reader, diskSize int64) error {
 	}
 	h := qcow2Header{
 		Magic: [4]byte([]byte(qcow2Magic)), Version: 3, ClusterBits: clusterBits, Size: divideUp(diskSize, 512) * 512,
-		L1Entries: uint32(len(l1) / 8), L1Offset: w.add(l1), CountOrder: 4, HeaderBytes: uint32(binary.Size(qcow2Header{})),
+		L1Entries: uint32(len(l1) / 8), L1Offset: w.add(l1), CountOrder: 4,
+		HeaderBytes: uint32(binary.Size(qcow2Header{})),
 	}
 	h.CountsOffset, h.CountsClusters = w.addCounts()
 	if w.err != nil {

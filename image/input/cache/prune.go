@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,9 +19,6 @@ type Entry struct {
 	Used time.Time
 	path string
 }
-
-// Dir returns the cache's folder.
-func (c *Cache) Dir() string { return filepath.Dir(c.dir) }
 
 // Entries lists the cache, by kind.
 func (c *Cache) Entries() (entries []Entry, _ error) {
@@ -69,4 +67,43 @@ func discard(dir string) error {
 		return err
 	}
 	return errors.Join(os.RemoveAll(dir+partSuffix), os.RemoveAll(dir+sealSuffix))
+}
+
+// Usage sums up entries of the cache.
+type Usage struct {
+	Dir   string      `json:"dir"`
+	Kinds []KindUsage `json:"kinds"`
+	Size  int64       `json:"size"`
+}
+
+// KindUsage sums up the entries of one kind.
+type KindUsage struct {
+	Kind    string `json:"kind"`
+	Entries int    `json:"entries"`
+	Size    int64  `json:"size"`
+}
+
+// Sum sums up entries, which are in order of kind.
+func (c *Cache) Sum(entries []Entry) Usage {
+	usage := Usage{Dir: filepath.Dir(c.dir), Kinds: []KindUsage{}}
+	for i, e := range entries {
+		if i == 0 || entries[i-1].Kind != e.Kind {
+			usage.Kinds = append(usage.Kinds, KindUsage{Kind: e.Kind})
+		}
+		kind := &usage.Kinds[len(usage.Kinds)-1]
+		kind.Entries, kind.Size, usage.Size = kind.Entries+1, kind.Size+e.Size, usage.Size+e.Size
+	}
+	return usage
+}
+
+// Prune removes what no build has used for a time, and returns what that was.
+func (c *Cache) Prune(unusedFor time.Duration) ([]Entry, error) {
+	entries, err := c.Entries()
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return unusedFor > 0 && time.Since(e.Used) < unusedFor })
+	for _, e := range entries {
+		if err := e.Remove(); err != nil {
+			return nil, err
+		}
+	}
+	return entries, err
 }

@@ -1,6 +1,7 @@
-package image
+package inspect
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -56,11 +57,11 @@ func updateWith(t *testing.T, manifest string, entries ...tree.Entry) string {
 	return file
 }
 
-func TestInspectShowsConfigFilesAndKeys(t *testing.T) {
+func TestReadShowsConfigFilesAndKeys(t *testing.T) {
 	inspect := func(key, hostname, token, motd string) *Info {
 		config := "hostname: " + hostname + "\nk3s: {role: agent, config: {node-label: [a=b], token: " + token + "}}\n"
 		kept := layout.FactoryDir + "/etc/kept"
-		info, err := Inspect(t.Context(), updateWith(t,
+		info, err := Read(t.Context(), updateWith(t,
 			fmt.Sprintf(`{"format": 1, "publicKeys": [%q], "files": ["/etc/kept", "/etc/link", "/etc/motd", %q]}`,
 				key, kept),
 			tree.File(layout.BakedConfig, 0o600, tree.Text(config), "test"),
@@ -107,9 +108,14 @@ func TestInspectShowsConfigFilesAndKeys(t *testing.T) {
 	}
 }
 
-func TestInspectRefusesAnUpdateWithAnotherRoot(t *testing.T) {
-	_, err := Inspect(t.Context(), updateOf(t, "rpi4", "1.0.0", nil), nil)
-	if err == nil || !strings.Contains(err.Error(), "does not match") {
+func TestReadRefusesAnUpdateWithAnotherRoot(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "rpi4.update")
+	in := update.Input{Root: bytes.NewReader(make([]byte, 8192))}
+	in.Summary = update.Summary{Board: "rpi4", RootHash: strings.Repeat("1", 64), RootBlocks: 2}
+	if err := format.WriteFile(file, func(out *os.File) error { return update.Write(t.Context(), out, in) }); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Read(t.Context(), file, nil); err == nil || !strings.Contains(err.Error(), "does not match") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,4 +1,4 @@
-package image
+package built
 
 import (
 	"context"
@@ -18,39 +18,40 @@ import (
 	"kiln/internal/verity"
 )
 
-func isUpdate(file string) bool { return strings.EqualFold(filepath.Ext(file), update.Extension) }
+// IsUpdate tells an update from an image by the file's name.
+func IsUpdate(file string) bool { return strings.EqualFold(filepath.Ext(file), update.Extension) }
 
-// writeUpdate writes the image's update to path. A nil key leaves it unsigned.
-func (o opened) writeUpdate(ctx context.Context, path string, key ed25519.PrivateKey, report *progress.Reporter) error {
-	in, err := o.Update(o.file)
+// WriteUpdate writes the image's update to path. A nil key leaves it unsigned.
+func (i *Image) WriteUpdate(ctx context.Context, path string, key ed25519.PrivateKey) error {
+	in, err := i.Update(i.File)
 	if err != nil {
 		return err
 	}
-	if key != nil && !slices.Contains(o.Manifest.PublicKeys, update.PublicHalf(key)) {
-		report.Warnf("signing.publicKeys lacks the key that signs this update, " +
+	if key != nil && !slices.Contains(i.Manifest.PublicKeys, update.PublicHalf(key)) {
+		i.report.Warnf("signing.publicKeys lacks the key that signs this update, " +
 			"so a node that runs it will refuse the next one from that key")
 	}
-	step := report.Start("packing the update for "+in.Board, o.HashOffset())
+	step := i.report.Start("packing the update for "+in.Board, i.HashOffset())
 	defer step.End()
 	in.Key, in.Root = key, io.TeeReader(in.Root, step)
 	return format.WriteFile(path, func(out *os.File) error { return update.Write(ctx, out, in) })
 }
 
-// openUpdate unpacks the root of an update into a temporary file. The image has no partition table.
-func openUpdate(ctx context.Context, path string, report *progress.Reporter) (opened, error) {
+// OpenUpdate unpacks the root of an update into a temporary file. The image has no partition table.
+func OpenUpdate(ctx context.Context, path string, report *progress.Reporter) (*Image, error) {
 	defer report.Start("unpacking "+path, 0).End()
 	file, err := format.TempRaw()
 	if err != nil {
-		return opened{}, err
+		return nil, err
 	}
-	var built *disk.Image
+	var image *disk.Image
 	if err = unpackRoot(ctx, path, file); err == nil {
-		built, err = disk.ReadSlot(file)
+		image, err = disk.ReadSlot(file)
 	}
 	if err != nil {
-		return opened{}, errors.Join(fmt.Errorf("%s: %w", path, err), file.Close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), file.Close())
 	}
-	return opened{built, file}, nil
+	return &Image{image, file, report}, nil
 }
 
 // unpackRoot fills slot as a node would from the update at path.

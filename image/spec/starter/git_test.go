@@ -1,13 +1,12 @@
-package image
+package starter
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-
-	"kiln/cluster/lab"
 )
 
 // writeFiles writes files below the working folder.
@@ -26,12 +25,15 @@ func writeFiles(t *testing.T, files map[string]string) {
 // gitWouldAdd returns the files below the working folder that git add --all takes.
 func gitWouldAdd(t *testing.T) []string {
 	t.Helper()
-	toolOutput(t, "git", "init", "-q")
-	names := toolOutput(t, "git", "ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
-	return strings.FieldsFunc(names, func(r rune) bool { return r == 0 })
+	const script = "git init -q && git ls-files -z --others --exclude-per-directory=.gitignore"
+	names, err := exec.Command("sh", "-c", script).Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.FieldsFunc(string(names), func(r rune) bool { return r == 0 })
 }
 
-func TestInitKeepsSecretsOutOfGit(t *testing.T) {
+func TestWriteKeepsSecretsOutOfGit(t *testing.T) {
 	const joins = "k3os: {server_url: 'https://192.0.2.1:6443', token: k7q2m9x4}\n"
 	want := []string{
 		".gitignore", ".schemas/config.json", ".schemas/spec.json",
@@ -48,7 +50,7 @@ func TestInitKeepsSecretsOutOfGit(t *testing.T) {
 			t.Chdir(t.TempDir())
 			writeFiles(t, before)
 			writeFiles(t, map[string]string{"plain.yaml": "hostname: a\n"})
-			if _, err := Init("."); err != nil {
+			if _, err := Write("."); err != nil {
 				t.Fatal(err)
 			}
 			writeFiles(t, map[string]string{"dist/a.img": "", "seed.iso": "", "files/etc/config.yaml": ""})
@@ -56,25 +58,5 @@ func TestInitKeepsSecretsOutOfGit(t *testing.T) {
 				t.Errorf("git would add %q", got)
 			}
 		})
-	}
-}
-
-func TestRunKeepsItsFolderOutOfGit(t *testing.T) {
-	t.Chdir(t.TempDir())
-	writeFiles(t, map[string]string{"notes.txt": "", "node1.yaml": ""})
-	for _, dir := range []string{"lab", "."} {
-		// With no image it stops short of starting QEMU, when it has written its key and token.
-		if _, err := lab.Start(lab.Options{Dir: dir, Nodes: 1, Image: "absent.img"}); err == nil {
-			t.Fatal("a VM has started")
-		}
-		if _, err := os.Stat(dir + "/token"); err != nil {
-			t.Fatal(err)
-		}
-		for _, name := range []string{"kubeconfig", "ssh_config", "known_hosts", "node12/seed.iso"} {
-			writeFiles(t, map[string]string{dir + "/" + name: ""})
-		}
-	}
-	if got := gitWouldAdd(t); !slices.Equal(got, []string{".gitignore", "lab/.gitignore", "node1.yaml", "notes.txt"}) {
-		t.Errorf("git would add %q", got)
 	}
 }

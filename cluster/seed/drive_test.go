@@ -1,4 +1,4 @@
-package nocloud
+package seed
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 func TestXorrisoReadsBothVolumes(t *testing.T) {
 	files := map[string][]byte{"user-data": bytes.Repeat([]byte("# a line\n"), 700), "meta-data": {}, "network-config": []byte("version: 2\n")}
 	iso := filepath.Join(t.TempDir(), "seed.iso")
-	if err := Write(iso, files); err != nil {
+	if err := WriteDrive(iso, files); err != nil {
 		t.Fatal(err)
 	}
 	for _, view := range []string{"norock", "nojoliet"} {
@@ -43,7 +43,7 @@ func TestTheLargestFolderFitsItsBlock(t *testing.T) {
 		files[name] = nil
 	}
 	iso := filepath.Join(t.TempDir(), "seed.iso")
-	if err := Write(iso, files); err != nil {
+	if err := WriteDrive(iso, files); err != nil {
 		t.Fatal(err)
 	}
 	if out, err := exec.Command("xorriso", "-indev", iso, "-ls", "/").CombinedOutput(); err != nil || !strings.Contains(string(out), name) {

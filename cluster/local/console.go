@@ -1,4 +1,4 @@
-package lab
+package local
 
 import (
 	"bufio"
@@ -12,13 +12,14 @@ import (
 	"kiln/cluster/vm"
 )
 
-// ErrPoweredOff says that a node turned itself off.
-var ErrPoweredOff = errors.New("the VM has powered off")
+// errPoweredOff says that a node turned itself off.
+var errPoweredOff = errors.New("the VM has powered off")
 
 // nodeLine matches what kiln's own programs write on a console.
 var nodeLine = regexp.MustCompile(`\bkiln(?:-init)?: ([^\r\n\x1b]+)`)
 
-func (l *Lab) watch(ctx context.Context, name string, machine *vm.Machine) error {
+// watch passes on what a node says of itself on its console, until it goes off or ctx ends.
+func (c *cluster) watch(ctx context.Context, name string, machine *vm.Machine) error {
 	log, err := os.Open(machine.ConsoleLog())
 	if err != nil {
 		return err
@@ -28,7 +29,7 @@ func (l *Lab) watch(ctx context.Context, name string, machine *vm.Machine) error
 		more, err := reader.ReadString('\n')
 		if line += more; err == nil {
 			if match := nodeLine.FindStringSubmatch(line); match != nil {
-				l.Progress.Printf("  %s: %s", name, match[1])
+				c.report.Printf("  %s: %s", name, match[1])
 			}
 			line = ""
 			continue
@@ -37,7 +38,7 @@ func (l *Lab) watch(ctx context.Context, name string, machine *vm.Machine) error
 		case <-ctx.Done():
 			return nil
 		case <-machine.Exited():
-			return cmp.Or(machine.Err(), ErrPoweredOff)
+			return cmp.Or(machine.Err(), errPoweredOff)
 		case <-time.After(time.Second):
 		}
 	}

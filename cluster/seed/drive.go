@@ -1,5 +1,4 @@
-// Package nocloud writes a NoCloud drive: an ISO 9660 image, with Joliet names, of one flat folder.
-package nocloud
+package seed
 
 import (
 	"fmt"
@@ -30,8 +29,8 @@ const (
 
 var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,27}$`)
 
-// Write writes a drive with the given files, such as user-data and meta-data, that only its owner can read.
-func Write(path string, files map[string][]byte) error {
+// WriteDrive writes a drive with the given files, such as user-data and meta-data, that only its owner can read.
+func WriteDrive(path string, files map[string][]byte) error {
 	image, err := encode(files)
 	if err == nil {
 		err = atomicwriter.WriteFile(path, image, 0o600)

@@ -1,4 +1,5 @@
-package image
+// Package seed writes a NoCloud drive: an ISO 9660 image, with Joliet names, that gives a VM its config.
+package seed
 
 import (
 	"cmp"
@@ -6,16 +7,18 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
+	"slices"
 
-	"kiln/image/disk/nocloud"
 	"kiln/internal/diag"
 	"kiln/internal/progress"
 	"kiln/internal/yamldoc"
-	"kiln/overlay"
+	"kiln/overlay/config"
+	"kiln/overlay/config/plan"
 )
 
-// SeedOptions say what goes on a NoCloud drive.
-type SeedOptions struct {
+// Options say what goes on a NoCloud drive.
+type Options struct {
 	// Config is the file that becomes user-data, and NetworkConfig, if set, network-config.
 	Config, NetworkConfig string
 	// Hostname, if set, names a node whose config does not.
@@ -28,21 +31,22 @@ type SeedOptions struct {
 	Progress io.Writer
 }
 
-// Seed checks a config and writes it to a NoCloud drive.
-func Seed(o SeedOptions) error {
-	files, sources, hash := map[string][]byte{}, []overlay.Source{}, sha256.New()
+// Write checks a config and writes it to a NoCloud drive.
+func Write(o Options) error {
+	files, sources, hash := map[string][]byte{}, []plan.Source{}, sha256.New()
+	output, _ := os.Stat(o.Output) // it need not exist
 	for _, input := range []struct{ name, path string }{{"network-config", o.NetworkConfig}, {"user-data", o.Config}} {
 		if input.path == "" && input.name != "user-data" {
 			continue
 		}
-		if sameFile(input.path, o.Output) {
+		if info, err := os.Stat(input.path); err == nil && os.SameFile(info, output) {
 			return fmt.Errorf("%s is an input; name another file for the drive", o.Output)
 		}
 		data, err := yamldoc.ReadFile(input.path)
 		if err != nil {
 			return err
 		}
-		files[input.name], sources = data, append(sources, overlay.Source{Name: input.path, Data: data})
+		files[input.name], sources = data, append(sources, plan.Source{Name: input.path, Data: data})
 		fmt.Fprintf(hash, "%q", data)
 	}
 	fmt.Fprintf(hash, "%q", o.Hostname)
@@ -55,14 +59,14 @@ func Seed(o SeedOptions) error {
 		return err
 	}
 	files["meta-data"] = append(meta, '\n')
-	sources = append([]overlay.Source{{Name: "meta-data", Data: meta}}, sources...)
-	t := overlay.Translate(sources, nil)
-	if o.Hostname != "" && t.Hostname() != overlay.Translate(sources[:1], nil).Hostname() {
-		t.Diagnostics.Warnf(diag.Pos{File: o.Config}, "decides the host name, so --hostname %s has no effect; "+
+	metaData := plan.Source{Name: "meta-data", Data: meta}
+	p := config.Translate(config.Identify(slices.Insert(sources, 0, metaData)...), nil)
+	if o.Hostname != "" && p.Hostname != config.Translate(config.Identify(metaData), nil).Hostname {
+		p.Diagnostics.Warnf(diag.Pos{File: o.Config}, "decides the host name, so --hostname %s has no effect; "+
 			"remove hostname, fqdn and preserve_hostname from the config", o.Hostname)
 	}
-	if err := warnOrFail(t.Diagnostics, progress.New(o.Progress)); err != nil {
+	if err := progress.New(o.Progress).Check(p.Diagnostics); err != nil {
 		return err
 	}
-	return nocloud.Write(o.Output, files)
+	return WriteDrive(o.Output, files)
 }

@@ -1,4 +1,4 @@
-package image
+package starter
 
 import (
 	"encoding/json"
@@ -12,10 +12,9 @@ import (
 	"kiln/boards"
 	"kiln/image/spec"
 	"kiln/internal/diag"
-	"kiln/internal/manifest"
 	"kiln/internal/schema"
 	"kiln/k3s"
-	"kiln/overlay"
+	"kiln/overlay/config"
 )
 
 // Schemas returns the names that Schema takes.
@@ -27,12 +26,12 @@ func Schema(name string) ([]byte, error) {
 	case "spec":
 		s := schema.Of(reflect.TypeFor[spec.Spec]())
 		s.Properties["boards"].Items.Examples = boards.Names()
-		s.Properties["components"].Items.Examples = k3s.ComponentNames()
-		s.Properties["k3s"].Properties["source"].Examples = []string{manifest.SourceRelease, manifest.SourceBuild, manifest.SourceFile}
-		s.Properties["addons"].Items.Properties["mode"].Examples = []string{manifest.ModeApply, manifest.ModeEnforce, manifest.ModeOnce}
+		s.Properties["components"].Items.Examples = k3s.K3s.ComponentNames()
+		s.Properties["k3s"].Properties["source"].Examples = spec.Sources
+		s.Properties["addons"].Items.Properties["mode"].Examples = spec.Modes
 		return json.MarshalIndent(s.Document("A spec for kiln"), "", " ")
 	case "config":
-		return overlay.Schema()
+		return config.Schema()
 	}
 	return nil, fmt.Errorf("unknown schema %q%s", name, diag.SuggestOrList(name, Schemas()))
 }

@@ -1,4 +1,5 @@
-package image
+// Package starter writes the files that a new project starts with, and the schemas that they name for editors.
+package starter
 
 import (
 	"bytes"
@@ -17,13 +18,14 @@ import (
 	"kiln/image/spec"
 	"kiln/internal/gitignore"
 	"kiln/internal/yamldoc"
-	"kiln/overlay"
+	"kiln/overlay/config"
+	"kiln/overlay/config/plan"
 )
 
 var (
-	//go:embed starter/kiln.yaml
+	//go:embed kiln.yaml
 	starterSpec []byte
-	//go:embed starter/config.yaml
+	//go:embed config.yaml
 	starterConfig []byte
 )
 
@@ -32,9 +34,9 @@ var (
 	configName = regexp.MustCompile(`(?i)(\.ya?ml|^user-data|^network-config)$`)
 )
 
-// Init starts a spec, a cloud-config and a signing key in dir, and returns the files that it wrote.
+// Write starts a spec, a cloud-config and a signing key in dir, and returns the files that it wrote.
 // It replaces nothing: a spec that is there is an error, and a config or key that is there is kept.
-func Init(dir string) ([]string, error) {
+func Write(dir string) ([]string, error) {
 	specFile, configFile := filepath.Join(dir, "kiln.yaml"), filepath.Join(dir, "config.yaml")
 	if _, err := os.Lstat(specFile); err == nil {
 		return nil, fmt.Errorf("%s is already there; edit it, or name another folder", specFile)
@@ -62,7 +64,7 @@ func Init(dir string) ([]string, error) {
 		}
 		written = append(written, configFile)
 	}
-	keyFiles, err := initKeys(dir)
+	keyFiles, err := writeKeys(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +88,7 @@ func ignoreSecrets(dir string) error {
 			continue
 		}
 		data, err := yamldoc.ReadFile(filepath.Join(dir, file.Name()))
-		if err == nil && len(overlay.Secrets(overlay.Source{Name: file.Name(), Data: data})) > 0 {
+		if err == nil && len(config.Secrets(plan.Source{Name: file.Name(), Data: data})) > 0 {
 			patterns = append(patterns, pattern)
 		}
 	}

@@ -1,4 +1,4 @@
-package image
+package starter
 
 import (
 	"crypto/ed25519"
@@ -13,8 +13,8 @@ import (
 	"kiln/internal/update"
 )
 
-// initKeys makes the key files that dir lacks, and returns the files that it wrote.
-func initKeys(dir string) (written []string, _ error) {
+// writeKeys makes the key files that dir lacks, and returns the files that it wrote.
+func writeKeys(dir string) (written []string, _ error) {
 	privateFile, publicFile := filepath.Join(dir, spec.DefaultKey), filepath.Join(dir, "kiln.pub")
 	if _, err := os.Lstat(publicFile); err == nil {
 		return nil, nil // its private half may be kept elsewhere

@@ -1,4 +1,5 @@
-package image
+// Package inspect says what a built image holds, and how two differ.
+package inspect
 
 import (
 	"context"
@@ -12,9 +13,12 @@ import (
 	"strings"
 	"time"
 
+	"kiln/image/disk"
+	"kiln/image/disk/built"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
 	"kiln/internal/progress"
+	"kiln/k3s"
 )
 
 // Info is what an image holds.
@@ -61,31 +65,35 @@ type Item struct {
 	hidden [sha256.Size]byte
 }
 
-// Inspect reads an update, or a raw image that may be compressed, without booting it.
-func Inspect(ctx context.Context, file string, out io.Writer) (*Info, error) {
-	read := open
-	if isUpdate(file) {
-		read = openUpdate
+// Read reads an update, or a raw image that may be compressed, without booting it.
+func Read(ctx context.Context, file string, out io.Writer) (*Info, error) {
+	open := built.Open
+	if built.IsUpdate(file) {
+		open = built.OpenUpdate
 	}
-	built, err := read(ctx, file, progress.New(out))
+	image, err := open(ctx, file, progress.New(out))
 	if err != nil {
 		return nil, err
 	}
-	defer built.Close()
-	m := built.Manifest
+	defer image.Close()
+	m := image.Manifest
 	info := &Info{
 		Format: m.Format, Name: m.Name, Version: m.Version, Board: m.Board, Arch: m.Arch, Date: m.Date, Kernel: m.Kernel,
-		K3s: K3sInfo{m.K3s.Version, m.K3s.Source}, Omitted: omitted(m.Components),
-		RootHash: built.RootHash, RootSize: built.HashOffset(), MinDiskSize: built.MinDiskSize(),
+		K3s: K3sInfo{m.K3s.Version, m.K3s.Source}, Omitted: []string{},
+		RootHash: image.RootHash, RootSize: image.HashOffset(), MinDiskSize: image.MinDiskSize(),
 	}
-	if info.Items, err = items(m, built.Root); err != nil {
+	for _, component := range k3s.Of(m).Omitted(m.Components) {
+		info.Omitted = append(info.Omitted, component.Name)
+	}
+	if info.Items, err = items(image.Image); err != nil {
 		return nil, err
 	}
 	info.Components, info.Addons, info.Images = info.names("component"), info.names("addon"), info.names("image")
 	return info, nil
 }
 
-func items(m *manifest.Manifest, root fs.FS) ([]Item, error) {
+func items(image *disk.Image) ([]Item, error) {
+	m, root := image.Manifest, image.Root
 	var all []Item
 	for _, name := range m.Components {
 		all = append(all, Item{Kind: "component", Name: name})
@@ -108,12 +116,12 @@ func items(m *manifest.Manifest, root fs.FS) ([]Item, error) {
 	for _, key := range m.PublicKeys {
 		all = append(all, Item{Kind: "key", Name: key})
 	}
-	config, configErr := configItems(m, root)
+	settings, configErr := configItems(image)
 	files, filesErr := fileItems(m, root)
 	if err := errors.Join(configErr, filesErr); err != nil {
 		return nil, err
 	}
-	all = slices.Concat(all, config, files)
+	all = slices.Concat(all, settings, files)
 	for _, p := range m.Packages {
 		all = append(all, Item{Kind: "package", Name: p.Name, Version: p.Version, Size: p.Size})
 	}
@@ -164,35 +172,4 @@ func (info *Info) names(kind string) []string {
 		}
 	}
 	return names
-}
-
-// Change is an item that differs between two images. Old is nil if it came, and New if it went.
-type Change struct {
-	Old *Item `json:"old"`
-	New *Item `json:"new"`
-}
-
-// Diff lists the items that went or changed from one image to the next, and then those that came.
-func Diff(from, to *Info) []Change {
-	type key struct{ kind, name string }
-	index := func(items []Item) map[key]*Item {
-		byKey := map[key]*Item{}
-		for i, item := range items {
-			byKey[key{item.Kind, item.Name}] = &items[i]
-		}
-		return byKey
-	}
-	before, after := index(from.Items), index(to.Items)
-	changes := []Change{}
-	for _, old := range from.Items {
-		if now := after[key{old.Kind, old.Name}]; now == nil || *now != old {
-			changes = append(changes, Change{&old, now})
-		}
-	}
-	for _, now := range to.Items {
-		if before[key{now.Kind, now.Name}] == nil {
-			changes = append(changes, Change{nil, &now})
-		}
-	}
-	return changes
 }

@@ -1,4 +1,4 @@
-package image
+package starter
 
 import (
 	"bytes"
@@ -13,13 +13,14 @@ import (
 
 func TestSchemasAcceptTheExamplesAndNoTypo(t *testing.T) {
 	dir := t.TempDir()
-	if _, err := Init(dir); err != nil {
+	if _, err := Write(dir); err != nil {
 		t.Fatal(err)
 	}
 	// validate takes the schema that a starter file names, as an editor would.
 	validate := func(starter string, text []byte) error {
 		comment, _ := os.ReadFile(filepath.Join(dir, starter))
-		schema, err := jsonschema.NewCompiler().Compile(filepath.Join(dir, string(regexp.MustCompile(`\$schema=(\S+)`).FindSubmatch(comment)[1])))
+		named := regexp.MustCompile(`\$schema=(\S+)`).FindSubmatch(comment)[1]
+		schema, err := jsonschema.NewCompiler().Compile(filepath.Join(dir, string(named)))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -29,7 +30,7 @@ func TestSchemasAcceptTheExamplesAndNoTypo(t *testing.T) {
 		}
 		return schema.Validate(value)
 	}
-	files, _ := filepath.Glob("../examples/*/*.yaml")
+	files, _ := filepath.Glob("../../../examples/*/*.yaml")
 	for _, file := range append(files, filepath.Join(dir, "kiln.yaml"), filepath.Join(dir, "config.yaml")) {
 		text, err := os.ReadFile(file)
 		if filepath.Base(file) == "kiln.yaml" {

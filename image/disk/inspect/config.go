@@ -1,33 +1,35 @@
-package image
+package inspect
 
 import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
+	"kiln/image/disk"
+	"kiln/image/disk/built"
 	"kiln/internal/jsonvalue"
 	"kiln/internal/layout"
-	"kiln/internal/manifest"
-	"kiln/overlay"
+	"kiln/overlay/config"
+	"kiln/overlay/config/plan"
+	"kiln/overlay/config/preview"
 )
 
 // configItems describes an image's baked config: the file, and each setting in which it departs from the defaults.
-func configItems(m *manifest.Manifest, root fs.FS) ([]Item, error) {
-	baked, err := bakedSources(root)
+func configItems(image *disk.Image) ([]Item, error) {
+	baked, err := built.BakedConfig(image)
 	if baked == nil || err != nil {
 		return nil, err
 	}
-	defaults, err := settingsOf(overlay.Translate(nil, m))
+	defaults, err := settingsOf(config.Translate(nil, image.Manifest))
 	if err != nil {
 		return nil, err
 	}
-	found, err := settingsOf(overlay.Translate(baked, m))
+	found, err := settingsOf(config.Translate(baked, image.Manifest))
 	items := []Item{{Kind: "config", Name: layout.BakedConfig, hidden: sha256.Sum256(baked[0].Data)}}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		if found[name] != defaults[name] {
@@ -40,9 +42,9 @@ func configItems(m *manifest.Manifest, root fs.FS) ([]Item, error) {
 // settings are the masked values of kiln translate --json, by dotted path.
 type settings map[string]string
 
-func settingsOf(t *overlay.Translation) (settings, error) {
+func settingsOf(p *plan.Plan) (settings, error) {
 	var summary map[string]any
-	text, err := json.Marshal(t.Summary(false))
+	text, err := json.Marshal(preview.Of(p, false))
 	if err == nil {
 		err = json.Unmarshal(text, &summary)
 	}

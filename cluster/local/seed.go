@@ -1,0 +1,44 @@
+package local
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"kiln/cluster/vm"
+	"kiln/k3s"
+)
+
+// linkConfig names both interfaces, since a network-config replaces the default of DHCP on all.
+const linkConfig = `version: 2
+ethernets:
+  uplink: {match: {macaddress: %q}, dhcp4: true}
+  cluster: {match: {macaddress: %q}, set-name: cluster, addresses: [%s/24]}
+`
+
+const memberConfig = `#cloud-config
+hostname: %s
+k3s:
+  role: %s
+  config: %s
+`
+
+// seedFiles returns a node's NoCloud drive. In a cluster the user's config is the vendor-data, so
+// that each node's name, role and address win over it.
+func (c *cluster) seedFiles(i int, token string) map[string][]byte {
+	files := map[string][]byte{
+		"meta-data": fmt.Appendf(nil, "instance-id: kiln-run-%s\npublic-keys: [%q]\n", nodeName(i), c.key.Public()),
+		"user-data": c.config,
+	}
+	if c.Nodes == 1 {
+		return files
+	}
+	role, member := k3s.Server, k3s.Member{Token: token, Address: linkIP(i), Interface: "cluster"}
+	if i > 0 {
+		role, member.JoinURL = k3s.Agent, c.distribution.JoinURL(linkIP(0))
+	}
+	settings, _ := json.Marshal(member.Settings()) // strings never fail
+	files["vendor-data"] = c.config
+	files["user-data"] = fmt.Appendf(nil, memberConfig, nodeName(i), role, settings)
+	files["network-config"] = fmt.Appendf(nil, linkConfig, vm.UplinkMAC, linkMAC(i), linkIP(i))
+	return files
+}
