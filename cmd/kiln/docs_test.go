@@ -10,10 +10,15 @@ import (
 	"testing"
 
 	"kiln/boards"
+	"kiln/e2e/clitest"
 	"kiln/image"
 	"kiln/internal/cli"
 	"kiln/overlay"
 )
+
+func TestCommandPage(t *testing.T) {
+	clitest.CheckPage(t, newRootCommand(), "../../docs/reference/kiln.md")
+}
 
 // manual returns the text of the README and of each page, by its path from the project's top.
 func manual(t *testing.T) map[string]string {

@@ -30,9 +30,10 @@ func newRootCommand() *cobra.Command {
 		Version: version(),
 	}
 	root.AddCommand(
-		newInitCommand(), newBoardsCommand(), newBuildCommand(), newLockCommand(), newCacheCommand(), newInspectCommand(), newDiffCommand(),
+		newInitCommand(), newBoardsCommand(), newBuildCommand(), newLockCommand(), newCacheCommand(),
+		newInspectCommand(), newDiffCommand(), newTranslateCommand(), newExplainCommand(), newSchemaCommand(),
 		newRunCommand(), newFlashCommand(), newSeedCommand(), newPushCommand(), newRolloutCommand(),
-		newTranslateCommand(), newExplainCommand(), newSchemaCommand(), newVersionCommand(), newShipCommand(),
+		newVersionCommand(), newShipCommand(),
 	)
 	return root
 }
