@@ -11,9 +11,7 @@ import (
 
 	"kiln/boards"
 	"kiln/e2e/clitest"
-	"kiln/image"
 	"kiln/internal/cli"
-	"kiln/overlay"
 )
 
 func TestCommandPage(t *testing.T) {
@@ -64,50 +62,65 @@ func writeFiles(t *testing.T, dir string, files map[string]string) {
 	}
 }
 
-var configPages = []string{"cloud-config.md", "from-k3os.md", "installer.md", "k3s-settings.md", "upgrades.md"}
+// runKiln runs a command line in this process, and returns its exit status and all that it prints.
+func runKiln(t *testing.T, args ...string) (int, string) {
+	t.Helper()
+	var output strings.Builder
+	root := newRootCommand()
+	root.SetArgs(args)
+	root.SetOut(&output)
+	root.SetErr(&output)
+	status := cli.Run(t.Context(), root)
+	return status, output.String()
+}
+
+// specPages show only specs. Elsewhere a YAML block is a cloud-config, unless it starts with "# kiln.yaml".
+var specPages = []string{"addons.md", "base-system.md", "components.md", "k3s-sources.md", "spec.md"}
 
 // namedBySpecs are the files that the manual's specs expect beside them.
 var namedBySpecs = []string{
-	"hello.yaml", "cni.yaml", "defaults.yaml", "policy/a.yaml", "files/etc/motd", "saved.tar.gz", "build/oci/index.json",
-	"assets/k3s-amd64", "assets/k3s-airgap-images-amd64.tar.zst",
+	"hello.yaml", "cni.yaml", "defaults.yaml", "policy/a.yaml", "files/etc/motd", "saved.tar.gz",
+	"build/oci/index.json", "assets/k3s-amd64", "assets/k3s-airgap-images-amd64.tar.zst",
 }
+
+// asAUserWould fills in the examples' placeholders.
+var asAUserWould = strings.NewReplacer("replace-this-", "k7q2-", "<64 hex digits>", strings.Repeat("a", 64))
 
 func TestYAMLExamplesLoad(t *testing.T) {
 	eachExample(t, "yaml", func(t *testing.T, page, block string) {
 		dir := t.TempDir()
-		file := filepath.Join(dir, "kiln.yaml")
-		block = strings.ReplaceAll(block, "replace-this-", "k7q2-") // as a user would
-		var err error
+		example, login := filepath.Join(dir, "example.yaml"), filepath.Join(dir, "login.yaml")
+		files := map[string]string{
+			"example.yaml": asAUserWould.Replace(block),
+			"login.yaml":   "ssh_authorized_keys: [github:your-name]",
+		}
+		args := []string{"translate", "--strict", example, login}
 		switch page := filepath.Base(page); {
-		case slices.Contains(configPages, page):
-			if found := overlay.Translate([]overlay.Source{{Name: page, Data: []byte(block)}}, nil).Diagnostics; len(found) > 0 {
-				t.Error(found)
-			}
 		case page == "boards.md":
-			writeFiles(t, dir, map[string]string{"kiln.yaml": block})
-			_, err = boards.Load(file)
-		default:
-			if !strings.Contains(block, "\nname: ") {
-				block += "name: example\n"
+			writeFiles(t, dir, files)
+			if _, err := boards.Load(example); err != nil {
+				t.Errorf("%s\n%v", block, err)
 			}
-			files := map[string]string{"kiln.yaml": strings.ReplaceAll(block, "<64 hex digits>", strings.Repeat("a", 64))}
+			return
+		case slices.Contains(specPages, page) || strings.HasPrefix(block, "# kiln.yaml"):
+			if !strings.Contains(block, "\nname: ") {
+				files["example.yaml"] += "name: example\n"
+			}
 			for _, name := range namedBySpecs {
 				files[name] = ""
 			}
-			writeFiles(t, dir, files)
-			_, err = image.Translate(file, nil)
+			args = []string{"translate", "--spec", example, login}
 		}
-		if err != nil {
-			t.Errorf("%s\n%v", block, err)
+		writeFiles(t, dir, files)
+		if status, output := runKiln(t, args...); status != 0 {
+			t.Errorf("%s\n%s", block, output)
 		}
 	})
 }
 
 var (
-	kilnCall = regexp.MustCompile(`(?m)(?:^|sudo |&& |or: )kiln ([^#&>\n]*)`)
+	kilnCall = regexp.MustCompile(`(?m)(?:^|sudo |&& |or: |\$\()kiln ([^#&>)\n]*)`)
 	makeCall = regexp.MustCompile(`(?m)^make (\S+)`)
-	// synopsis matches the marks of optional and repeated arguments.
-	synopsis = regexp.MustCompile(`[\[\]]|\.\.\.`)
 )
 
 func TestShellExamplesParse(t *testing.T) {
@@ -125,7 +138,7 @@ func TestShellExamplesParse(t *testing.T) {
 			}
 		}
 		for _, m := range kilnCall.FindAllStringSubmatch(block, -1) {
-			if err := parseCall(strings.ReplaceAll(synopsis.ReplaceAllString(m[1], ""), " N ", " 2 ")); err != nil {
+			if err := parseCall(m[1]); err != nil {
 				t.Errorf("kiln %s: %v", m[1], err)
 			}
 		}
@@ -148,25 +161,35 @@ func parseCall(line string) error {
 func TestExplainPrintsItsExample(t *testing.T) {
 	eachExample(t, "console", func(t *testing.T, _, block string) {
 		dir := t.TempDir()
-		writeFiles(t, dir, map[string]string{
-			"etc/rancher/rke2/config.yaml":                   "cni: cilium\ndisable-kube-proxy: true\n",
-			"etc/rancher/rke2/config.yaml.d/50-rancher.yaml": "{\n\"node-label\": [\"a=b\"],\n\"disable-kube-proxy\": false\n}\n",
+		writeFiles(t, filepath.Join(dir, "etc/rancher/rke2"), map[string]string{
+			"config.yaml":                   "cni: cilium\ndisable-kube-proxy: true\n",
+			"config.yaml.d/50-rancher.yaml": "{\n\"node-label\": [\"a=b\"],\n\"disable-kube-proxy\": false\n}\n",
 		})
 		call, want, _ := strings.Cut(strings.ReplaceAll(block, " /etc/", " "+dir+"/etc/"), "\n")
-		var got strings.Builder
-		root := newRootCommand()
-		root.SetArgs(strings.Fields(strings.TrimPrefix(call, "$ kiln")))
-		root.SetOut(&got)
-		if status := cli.Run(t.Context(), root); status != 0 || got.String() != want {
-			t.Errorf("got status %d and\n%s\nwant\n%s", status, &got, want)
+		status, got := runKiln(t, strings.Fields(strings.TrimPrefix(call, "$ kiln"))...)
+		if status != 0 || got != want {
+			t.Errorf("got status %d and\n%s\nwant\n%s", status, got, want)
 		}
 	})
 }
 
+var (
+	link        = regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`)
+	heading     = regexp.MustCompile(`(?m)^#+ (.*)`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
+)
+
+// anchors returns the fragments that GitHub gives to a page's headings.
+func anchors(text string) []string {
+	var found []string
+	for _, m := range heading.FindAllStringSubmatch(text, -1) {
+		found = append(found, "#"+strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(m[1]), ""), " ", "-"))
+	}
+	return found
+}
+
 func TestLinksLeadSomewhere(t *testing.T) {
 	pages := manual(t)
-	link, heading := regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
-	punctuation := regexp.MustCompile(`[^\w -]`)
 	for page, text := range pages {
 		if page != "README.md" && !strings.Contains(pages["README.md"], "("+page+")") {
 			t.Errorf("the README does not list %s", page)
@@ -177,9 +200,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 				target = filepath.Join(filepath.Dir(page), m[1])
 			}
 			_, err := os.Stat("../../" + target)
-			anchored := m[2] == "" || slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), func(h []string) bool {
-				return m[2] == "#"+strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-")
-			})
+			anchored := m[2] == "" || slices.Contains(anchors(pages[target]), m[2])
 			if err != nil || !anchored {
 				t.Errorf("%s links to %s%s, which is not there", page, m[1], m[2])
 			}

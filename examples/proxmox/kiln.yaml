@@ -1,4 +1,4 @@
-# kiln build --format qcow2; docs/flashing.md has the qm lines. The same file serves libvirt.
+# kiln build --format qcow2; docs/proxmox.md has the qm lines. The same file serves libvirt.
 name: lab
 version: 1.0.0
 boards: [vm-amd64]
