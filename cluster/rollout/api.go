@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"kiln/internal/wait"
 )
 
 func (r *Run) list(ctx context.Context) ([]corev1.Node, error) {
@@ -59,9 +61,9 @@ func (r *Run) patch(ctx context.Context, name string, p patch) error {
 	return err
 }
 
-// persist repeats try until it succeeds, as the API may be away while a server reboots.
-func (r *Run) persist(ctx context.Context, try func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, r.Timeout)
+// retry repeats try until it succeeds, as the API may be away while a server reboots.
+func (r *Run) retry(ctx context.Context, try func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, r.NodeTimeout)
 	defer cancel()
 	var last error
 	for {
@@ -75,20 +77,11 @@ func (r *Run) persist(ctx context.Context, try func(context.Context) error) erro
 		if last == nil || limited.Err() == nil {
 			last = err
 		}
-		if sleep(limited, r.Poll) != nil {
+		if wait.Sleep(limited, r.Poll); limited.Err() != nil {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			return fmt.Errorf("after %s, %w", r.Timeout, last)
+			return fmt.Errorf("after %s, %w", r.NodeTimeout, last)
 		}
-	}
-}
-
-func sleep(ctx context.Context, span time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(span):
-		return nil
 	}
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,7 +14,7 @@ import (
 	"kiln/k3s"
 )
 
-// The labels that k3s gives its servers.
+// The labels of servers.
 const (
 	controlPlaneLabel = "node-role.kubernetes.io/control-plane"
 	etcdLabel         = "node-role.kubernetes.io/etcd"
@@ -55,11 +53,11 @@ func (p Plan) checkSkew(api string) {
 }
 
 // checkSharedSettings refuses to move servers that would end up unlike another.
-func (p Plan) checkSharedSettings() {
+func (p Plan) checkSharedSettings(d *k3s.Distribution) {
 	var servers []int
 	settings := map[int]map[string]string{}
 	for i, s := range p {
-		if shared := s.sharedSettings(); shared != nil {
+		if shared := s.sharedSettings(d); shared != nil {
 			servers, settings[i] = append(servers, i), shared
 		}
 	}
@@ -77,9 +75,9 @@ func (p Plan) checkSharedSettings() {
 }
 
 // sharedSettings returns those that a server will have after the rollout, or nil for another node.
-func (s Step) sharedSettings() map[string]string {
+func (s Step) sharedSettings(d *k3s.Distribution) map[string]string {
 	// A server that is not kiln's omits nothing.
-	from := k3s.ImageChoice{Components: k3s.ComponentNames()}
+	from := k3s.ImageChoice{Components: d.ComponentNames()}
 	if s.Status != nil {
 		from = k3s.ImageChoice{Components: s.Status.Image.Components, Flannel: s.Status.Image.Flannel}
 	}
@@ -87,7 +85,7 @@ func (s Step) sharedSettings() map[string]string {
 	if s.To.RootHash != "" {
 		to = k3s.ImageChoice{Components: s.To.Components, Flannel: s.To.Flannel}
 	}
-	return k3s.SharedSettings(s.node.Annotations[k3s.NodeArgsAnnotation], from, to)
+	return d.SharedSettings(s.node.Annotations, from, to)
 }
 
 // awaitRemovals waits until the components that the servers have dropped have left the cluster.
@@ -103,13 +101,13 @@ func (r *Run) awaitRemovals(ctx context.Context, plan Plan) error {
 			return nil
 		}
 	}
-	for _, c := range k3s.Omitted(to.Components) {
+	for _, c := range r.Distribution.Omitted(to.Components) {
 		had := func(s Step) bool { return slices.Contains(s.Status.Image.Components, c.Name) }
 		if len(c.Manifests) == 0 || !slices.ContainsFunc(moved, had) {
 			continue
 		}
 		r.Progress.Printf("waiting for %s to leave the cluster", c.Name)
-		if err := r.persist(ctx, func(ctx context.Context) error { return r.hasGone(ctx, c) }); err != nil {
+		if err := r.retry(ctx, func(ctx context.Context) error { return r.hasGone(ctx, c) }); err != nil {
 			return fmt.Errorf("all nodes run %s, but %w", to, err)
 		}
 	}
@@ -118,18 +116,18 @@ func (r *Run) awaitRemovals(ctx context.Context, plan Plan) error {
 
 // hasGone goes by k3s's Addon objects, each of which goes after all that its manifest has made.
 func (r *Run) hasGone(ctx context.Context, c k3s.Component) error {
-	ledger, err := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, fleet.AddonLedger, metav1.GetOptions{})
+	configMaps := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
+	holdings, err := configMaps.Get(ctx, fleet.AddonLedger, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
 	for _, file := range c.Manifests {
-		name := strings.TrimSuffix(path.Base(file), ".yaml")
-		addon := "/apis/k3s.cattle.io/v1/namespaces/kube-system/addons/" + name
-		switch err := r.Client.CoreV1().RESTClient().Get().AbsPath(addon).Do(ctx).Error(); {
+		name := k3s.AddonName(file)
+		switch err := r.Client.CoreV1().RESTClient().Get().AbsPath(k3s.AddonsPath, name).Do(ctx).Error(); {
 		case apierrors.IsNotFound(err):
 		case err != nil:
 			return err
-		case !fleet.PlacedByHand(ledger.Data, name):
+		case !fleet.PlacedByHand(holdings.Data, name):
 			return fmt.Errorf("%s is still in the cluster; see kiln-node status on a server", c.Name)
 		}
 	}

@@ -18,7 +18,7 @@ type nodeChange = func(*fleet.Status, *corev1.Node)
 
 func withArgs(args string) nodeChange {
 	return func(_ *fleet.Status, n *corev1.Node) {
-		n.Annotations[k3s.NodeArgsAnnotation] = asJSON(strings.Fields("server " + args))
+		n.Annotations[k3s.K3s.NodeArgsAnnotation] = asJSON(strings.Fields("server " + args))
 	}
 }
 

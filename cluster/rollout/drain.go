@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubectl/pkg/drain"
 
 	"kiln/internal/progress"
@@ -34,16 +33,10 @@ func (r *Run) drain(ctx context.Context, name string) error {
 func (r *Run) guardEmptyDirs(pod corev1.Pod) drain.PodDeleteStatus {
 	finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 	hasEmptyDir := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
-	if hasEmptyDir && !finished && !r.DeleteEmptyDirData && !isComponent(pod) {
+	if hasEmptyDir && !finished && !r.DeleteEmptyDirData && !r.Distribution.IsDisposable(pod.Namespace, pod.Labels) {
 		return drain.MakePodDeleteStatusWithError("Pods that would lose an emptyDir (use --delete-emptydir-data to override)")
 	}
 	return drain.MakePodDeleteStatusOkay()
-}
-
-func isComponent(pod corev1.Pod) bool {
-	isHelmJob := pod.Labels["helmcharts.helm.cattle.io/chart"] != ""
-	return isHelmJob || pod.Namespace == metav1.NamespaceSystem &&
-		(pod.Labels["k8s-app"] == "metrics-server" || pod.Labels["app.kubernetes.io/name"] == "traefik")
 }
 
 // drainLog passes on each of a drain's complaints once, as it repeats them at every try.

@@ -56,7 +56,8 @@ func startSimulation(t *testing.T, servers, agents int) *simulation {
 	client, err := kubernetes.NewForConfig(config)
 	must(t, err)
 	s := &simulation{t: t, server: server, seen: map[string]bool{}, run: &Run{
-		Client: client, Target: newTarget(t), Parallel: parallel, Force: true, DrainTimeout: 5 * time.Second, Timeout: time.Minute, Poll: 100 * time.Millisecond,
+		Client: client, Target: newTarget(t), Poll: 100 * time.Millisecond,
+		Limits: Limits{Parallel: parallel, Force: true, DrainTimeout: 5 * time.Second, NodeTimeout: time.Minute},
 	}}
 	for i := range servers + agents {
 		node := newNode(fmt.Sprintf("agent-%03d", i), nil)
@@ -223,7 +224,7 @@ func TestEmptyDirsPhasesAndRemovals(t *testing.T) {
 		return err
 	}
 	k3stest.Eventually(t, time.Minute, func() error { return addon("get") })
-	s.run.DeleteEmptyDirData, s.run.Timeout = true, 3*time.Second
+	s.run.DeleteEmptyDirData, s.run.NodeTimeout = true, 3*time.Second
 	s.wantStop(t.Context(), "all nodes run edge 2.0.0, but after 3s, local-storage is still in the cluster")
 	s.server.WriteFile(manifest+".skip", "")
 	must(t, addon("delete"))

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"kiln/internal/fleet"
+	"kiln/internal/wait"
 )
 
 const (
@@ -64,7 +65,7 @@ func (r *Run) lock(ctx context.Context) (_ context.Context, unlock func(), _ err
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for sleep(ctx, lockLife/6) == nil {
+		for wait.Sleep(ctx, lockLife/6); ctx.Err() == nil; wait.Sleep(ctx, lockLife/6) {
 			// The API is away while its only server reboots, and so are other runs.
 			if err := r.claim(ctx, home, own, true); errors.Is(err, errLocked) {
 				cancel(err)

@@ -1,5 +1,3 @@
-// Package rollout takes a cluster to an image through the Kubernetes API alone. All that it
-// remembers lies in annotations of the Node objects.
 package rollout
 
 import (
@@ -19,14 +17,16 @@ import (
 	"kiln/internal/fleet"
 	"kiln/internal/layout"
 	"kiln/internal/update"
+	"kiln/k3s"
 )
 
 // Target is what a cluster is to run.
 type Target struct {
 	// Reference holds a digest, so that all nodes get the same image even if its tag moves.
-	Reference  string
-	Updates    []*update.Update
-	AllowOlder bool
+	Reference    string
+	Updates      []*update.Update
+	Distribution *k3s.Distribution
+	AllowOlder   bool
 	// Key is called for the signing key, if a node needs a permit.
 	Key func() (ed25519.PrivateKey, error)
 }
@@ -83,7 +83,7 @@ func newPlan(nodes []corev1.Node, selector labels.Selector, api string, target T
 		plan = append(plan, step)
 	}
 	plan.checkSkew(api)
-	plan.checkSharedSettings()
+	plan.checkSharedSettings(target.Distribution)
 	// What is half done comes first, so that no more nodes are down at once than were asked for.
 	rank := func(s Step) (rank int) {
 		if !s.isServer() {

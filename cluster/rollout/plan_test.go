@@ -15,6 +15,7 @@ import (
 
 	"kiln/internal/fleet"
 	"kiln/internal/update"
+	"kiln/k3s"
 )
 
 var (
@@ -36,18 +37,26 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newTarget(t *testing.T) Target {
+func newUpdate(t *testing.T, image update.Summary) (*update.Update, *update.Catalog) {
 	out, err := os.CreateTemp(t.TempDir(), "")
 	must(t, err)
-	must(t, update.Write(t.Context(), out, update.Input{Description: update.Description{Summary: newImage}, Root: bytes.NewReader(make([]byte, 8192)), Key: testKey}))
+	must(t, update.Write(t.Context(), out, update.Input{
+		Description: update.Description{Summary: image}, Root: bytes.NewReader(make([]byte, 8192)), Key: testKey,
+	}))
 	archive, err := update.OpenArchive(out.Name())
 	must(t, errors.Join(err, out.Close()))
-	defer archive.Close()
+	t.Cleanup(func() { must(t, archive.Close()) })
 	catalog, err := update.Open(t.Context(), archive)
 	must(t, err)
-	u, err := catalog.Get(t.Context(), newImage.Board)
+	u, err := catalog.Get(t.Context(), image.Board)
 	must(t, err)
-	return Target{Reference: "registry.example/edge@" + catalog.Digest.String(), Updates: []*update.Update{u}}
+	return u, catalog
+}
+
+func newTarget(t *testing.T) Target {
+	u, catalog := newUpdate(t, newImage)
+	reference := "registry.example/edge@" + catalog.Digest.String()
+	return Target{Reference: reference, Updates: []*update.Update{u}, Distribution: k3s.K3s}
 }
 
 func asJSON(v any) string {

@@ -8,17 +8,14 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/kubernetes"
 
 	"kiln/internal/fleet"
-	"kiln/internal/progress"
 )
 
 const markAnnotation = "kiln/rollout"
@@ -28,22 +25,6 @@ type mark struct {
 	Format int `json:"format"`
 	// WasCordoned means that somebody else had, so that it stays so.
 	WasCordoned bool `json:"wasCordoned"`
-}
-
-// Run is one run of a rollout.
-type Run struct {
-	Client kubernetes.Interface
-	Target
-	// Selector picks nodes by their labels. It may be empty.
-	Selector string
-	// Parallel is how many agents are upgraded at once.
-	Parallel int
-	// Force and DeleteEmptyDirData are as for kubectl drain.
-	Force, DeleteEmptyDirData bool
-	// DrainTimeout limits a drain, and Timeout each other wait for a node.
-	DrainTimeout, Timeout time.Duration
-	Poll                  time.Duration
-	Progress              *progress.Reporter
 }
 
 // Plan returns what the run would do now.
@@ -124,9 +105,9 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 		return err
 	}
 	change := func(p patch) error {
-		return r.persist(ctx, func(ctx context.Context) error { return r.patch(ctx, step.Node, p) })
+		return r.retry(ctx, func(ctx context.Context) error { return r.patch(ctx, step.Node, p) })
 	}
-	if err := r.persist(ctx, get); err != nil {
+	if err := r.retry(ctx, get); err != nil {
 		return err
 	}
 	before := fleet.Read[mark](node.Annotations, markAnnotation)
@@ -173,7 +154,7 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 	}
 	var outcome *fleet.Outcome
 	var phase phases
-	err := r.persist(ctx, func(ctx context.Context) error {
+	err := r.retry(ctx, func(ctx context.Context) error {
 		if err := get(ctx); err != nil {
 			if step.isServer() && !apierrors.IsNotFound(err) {
 				show(phase.away())
@@ -231,7 +212,7 @@ func (r *Run) awaitTurn(ctx context.Context, step Step) (alone bool, _ error) {
 	if !step.isServer() {
 		return false, nil
 	}
-	err := r.persist(ctx, func(ctx context.Context) error {
+	err := r.retry(ctx, func(ctx context.Context) error {
 		nodes, err := r.list(ctx)
 		alone = len(nodes) == 1
 		for _, node := range nodes {

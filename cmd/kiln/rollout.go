@@ -3,12 +3,12 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"kiln/image"
+	"kiln/cluster/rollout"
 	"kiln/internal/cli"
 )
 
 func newRolloutCommand() *cobra.Command {
-	var options image.RolloutOptions
+	var options rollout.Options
 	cmd := &cobra.Command{
 		Use:   "rollout REF",
 		Short: "Upgrade a cluster to a pushed image",
@@ -23,7 +23,7 @@ that falls back. After an interruption, run it again.`,
 				return cli.Usagef("--parallel and the timeouts must be above 0")
 			}
 			options.Reference, options.Plan, options.Progress = args[0], cmd.OutOrStdout(), cmd.ErrOrStderr()
-			return image.Rollout(cmd.Context(), options)
+			return rollout.Do(cmd.Context(), options)
 		},
 	}
 	flags := cmd.Flags()
@@ -34,8 +34,8 @@ that falls back. After an interruption, run it again.`,
 	flags.StringVar(&options.Key, "key", "", "the private key's `FILE`, in place of the spec's")
 	flags.BoolVar(&options.Force, "force", false, "also evict pods that no controller would bring back")
 	flags.BoolVar(&options.DeleteEmptyDirData, "delete-emptydir-data", false, "also evict pods that would lose an emptyDir")
-	flags.DurationVar(&options.DrainTimeout, "drain-timeout", image.DefaultDrainTimeout, "how long a drain may take")
-	flags.DurationVar(&options.NodeTimeout, "node-timeout", image.DefaultNodeTimeout, "how long to wait for one node")
+	flags.DurationVar(&options.DrainTimeout, "drain-timeout", rollout.DefaultDrainTimeout, "how long a drain may take")
+	flags.DurationVar(&options.NodeTimeout, "node-timeout", rollout.DefaultNodeTimeout, "how long to wait for one node")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default as for kubectl)")
 	flags.StringVar(&options.Context, "context", "", "the kubeconfig's context")
 	flags.StringVarP(&options.Spec, "file", "f", "kiln.yaml", "a spec whose mirrors and key apply, if it exists")

@@ -51,6 +51,9 @@ var StateDirs = []string{"/var", "/home", "/opt", "/root", "/srv", "/mnt", "/med
 // AlwaysPersisted are the paths under /etc that live on state whatever the spec says.
 var AlwaysPersisted = []string{"/etc/cni", "/etc/iscsi", "/etc/rancher/k3s", "/etc/rancher/node"}
 
+// OwnPersisted are the paths under /etc that live on state whatever the spec says, beside the distribution's.
+var OwnPersisted = []string{"/etc/iscsi"}
+
 // Boot says what the init found. Devices are paths under /dev.
 type Boot struct {
 	Disk         string `json:"disk"`

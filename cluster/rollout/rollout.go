@@ -1,7 +1,8 @@
-package image
+// Package rollout takes a cluster to an image through the Kubernetes API alone. All that it
+// remembers lies in annotations of the Node objects.
+package rollout
 
 import (
-	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -15,21 +16,22 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"kiln/cluster/rollout"
-	"kiln/image/input/oci"
+	"kiln/image/input/registry"
+	"kiln/image/spec"
 	"kiln/internal/progress"
 	"kiln/internal/update"
+	"kiln/k3s"
 )
 
-// Defaults of RolloutOptions.
+// Defaults of Limits.
 const (
 	DefaultDrainTimeout = 10 * time.Minute
 	DefaultNodeTimeout  = time.Hour
 )
 
-// RolloutOptions say which cluster to take to which image.
-type RolloutOptions struct {
-	// Reference is what Push has stored.
+// Options say which cluster to take to which image.
+type Options struct {
+	// Reference is what kiln push has stored.
 	Reference string
 	// Spec may name the key, and a mirror through which this machine reaches the registry. It need not exist.
 	Spec string
@@ -37,40 +39,50 @@ type RolloutOptions struct {
 	Key string
 	// Kubeconfig and Context default as for kubectl.
 	Kubeconfig, Context string
-	// Selector picks nodes by their labels.
-	Selector string
-	// Parallel is how many agents are upgraded at once. Servers go one by one.
-	Parallel           int
-	DryRun, AllowOlder bool
-	// Force and DeleteEmptyDirData are as for kubectl drain.
-	Force, DeleteEmptyDirData bool
-	DrainTimeout, NodeTimeout time.Duration
+	DryRun, AllowOlder  bool
+	Limits
 	// Plan receives the plan.
 	Plan, Progress io.Writer
 }
 
-// Rollout upgrades a cluster's nodes. Run again, it goes on where it was interrupted.
-func Rollout(ctx context.Context, o RolloutOptions) (err error) {
-	run := &rollout.Run{
-		Selector: o.Selector, Parallel: max(o.Parallel, 1), Force: o.Force, DeleteEmptyDirData: o.DeleteEmptyDirData,
-		DrainTimeout: cmp.Or(o.DrainTimeout, DefaultDrainTimeout), Timeout: cmp.Or(o.NodeTimeout, DefaultNodeTimeout),
-		Poll: 5 * time.Second, Progress: progress.New(o.Progress),
-	}
+// Limits say which nodes are upgraded, and how fast. The numbers must be above 0.
+type Limits struct {
+	// Selector picks nodes by their labels. It may be empty.
+	Selector string
+	// Parallel is how many agents are upgraded at once. Servers go one by one.
+	Parallel int
+	// Force and DeleteEmptyDirData are as for kubectl drain.
+	Force, DeleteEmptyDirData bool
+	// DrainTimeout limits a drain, and NodeTimeout each other wait for a node.
+	DrainTimeout, NodeTimeout time.Duration
+}
+
+// Run is one run of a rollout.
+type Run struct {
+	Client kubernetes.Interface
+	Target
+	Limits
+	Poll     time.Duration
+	Progress *progress.Reporter
+}
+
+// Do upgrades a cluster's nodes. Run again, it goes on where it was interrupted.
+func Do(ctx context.Context, o Options) (err error) {
+	run := &Run{Limits: o.Limits, Poll: 5 * time.Second, Progress: progress.New(o.Progress)}
 	if run.Client, err = connect(o.Kubeconfig, o.Context); err != nil {
 		return fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 	if run.Target, err = findTarget(ctx, o); err != nil {
 		return fmt.Errorf("cannot read %s: %w", o.Reference, err)
 	}
-	out := cmp.Or(o.Plan, io.Discard)
 	if !o.DryRun {
-		return run.Do(ctx, out)
+		return run.Do(ctx, o.Plan)
 	}
 	plan, err := run.Plan(ctx)
 	if err != nil {
 		return err
 	}
-	return errors.Join(plan.Print(out), plan.Err())
+	return errors.Join(plan.Print(o.Plan), plan.Err())
 }
 
 func connect(kubeconfig, name string) (kubernetes.Interface, error) {
@@ -78,7 +90,8 @@ func connect(kubeconfig, name string) (kubernetes.Interface, error) {
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: name}).ClientConfig()
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: name}
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("there is none; set KUBECONFIG, or pass --kubeconfig")
 	} else if err != nil {
@@ -88,16 +101,16 @@ func connect(kubeconfig, name string) (kubernetes.Interface, error) {
 	return kubernetes.NewForConfig(config)
 }
 
-func findTarget(ctx context.Context, o RolloutOptions) (target rollout.Target, _ error) {
+func findTarget(ctx context.Context, o Options) (target Target, _ error) {
 	ref, err := update.ParseReference(o.Reference)
 	if err != nil {
 		return target, err
 	}
-	s, err := optionalSpec(o.Spec, false)
+	s, err := spec.LoadOptional(o.Spec)
 	if err != nil {
 		return target, err
 	}
-	source, err := (&oci.Store{Mirrors: s.Mirrors}).Updates(ctx, o.Reference)
+	source, err := registry.Client{Mirrors: s.Mirrors}.Updates(ctx, o.Reference)
 	if err != nil {
 		return target, err
 	}
@@ -105,8 +118,9 @@ func findTarget(ctx context.Context, o RolloutOptions) (target rollout.Target, _
 	if err != nil {
 		return target, err
 	}
-	target = rollout.Target{Reference: ref.Context().Digest(catalog.Digest.String()).Name(), AllowOlder: o.AllowOlder}
-	target.Key = sync.OnceValues(func() (ed25519.PrivateKey, error) { return loadKey(o.Key, s) })
+	target = Target{Reference: ref.Context().Digest(catalog.Digest.String()).Name(), AllowOlder: o.AllowOlder}
+	target.Distribution = k3s.K3s // an update does not name another yet
+	target.Key = sync.OnceValues(func() (ed25519.PrivateKey, error) { return s.Signing.Key(o.Key) })
 	for _, board := range catalog.Boards() {
 		u, err := catalog.Get(ctx, board)
 		if err != nil {

@@ -1,4 +1,4 @@
-package image
+package rollout
 
 import (
 	"fmt"
@@ -6,10 +6,35 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"kiln/e2e/registrytest"
+	"kiln/image/input/registry"
+	"kiln/internal/update"
 )
+
+func TestTheTargetIsPinnedAndHasAllBoards(t *testing.T) {
+	t.Setenv("KILN_CACHE", t.TempDir())
+	name, other := registrytest.Start(t).Host+"/os/edge", newImage
+	other.Board = "vm-amd64"
+	pi, _ := newUpdate(t, newImage)
+	vm, _ := newUpdate(t, other)
+	digest, err := registry.Client{}.Push(t.Context(), name+":2.0.0", []*update.Update{pi, vm})
+	must(t, err)
+	target, err := findTarget(t.Context(), Options{Reference: name + ":2.0.0", Spec: "absent.yaml"})
+	must(t, err)
+	var boards []string
+	for _, u := range target.Updates {
+		must(t, u.Verify([]string{update.PublicHalf(testKey)}))
+		boards = append(boards, u.Board)
+	}
+	if target.Reference != name+"@"+digest || !slices.Equal(boards, []string{"rpi4", "vm-amd64"}) {
+		t.Errorf("the target is %s, for %q", target.Reference, boards)
+	}
+}
 
 func TestAnAPIThatGoesAwayPrintsNoLogLine(t *testing.T) {
 	// The answer is cut short, as by a server that reboots.
