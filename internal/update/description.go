@@ -1,5 +1,5 @@
 // Package update defines the signed form in which an image reaches a running node, and reads and
-// writes it. docs/formats.md describes the format.
+// writes it. docs/reference/formats.md describes the format.
 package update
 
 import (

@@ -24,9 +24,11 @@ type Target interface {
 type Job struct {
 	// Root receives the root's data, and Boot the boot files, one after the other.
 	Root, Boot Target
-	// Seeds offers files that may hold chunks, one by one.
+	// Files offers local files that may hold chunks, one by one. It may be nil.
+	Files func(offer func(io.Reader) error) error
+	// Seeds is ignored, and goes once package image no longer sets it.
 	Seeds func(offer func(io.Reader) error) error
-	// Running is one more seed, which can be read again. It may be nil.
+	// Running is the running root, which may hold chunks too. It may be nil.
 	Running *io.SectionReader
 	// Spool may be nil. If not, Root stays as it is until all that it needs is on this machine.
 	Spool *Spool
@@ -64,7 +66,7 @@ func (l lacks) put(id chunkID, data []byte) error {
 }
 
 // Fetch writes an update's content. It keeps what the targets hold already, so it resumes an earlier
-// run, copies what the seeds have, and downloads the rest.
+// run, copies what local files have, and downloads the rest.
 func (u *Update) Fetch(ctx context.Context, job Job) error {
 	entries, err := u.readTable(ctx)
 	if err != nil {
@@ -74,7 +76,7 @@ func (u *Update) Fetch(ctx context.Context, job Job) error {
 	if err != nil {
 		return err
 	}
-	if err := missing.copySeeds(ctx, job); err != nil {
+	if err := missing.copyFromFiles(ctx, job); err != nil {
 		return err
 	}
 	known := missing.locate(ctx, job.Running)
@@ -100,15 +102,18 @@ func (u *Update) Fetch(ctx context.Context, job Job) error {
 	return missing.copyKnown(ctx, job.Running, known)
 }
 
-// copySeeds writes the chunks that the seeds have, but for those that must wait for the spool.
-func (l lacks) copySeeds(ctx context.Context, job Job) error {
+// copyFromFiles writes the chunks that local files have, but for those that must wait for the spool.
+func (l lacks) copyFromFiles(ctx context.Context, job Job) error {
+	if job.Files == nil {
+		return nil
+	}
 	mustWait := func(p place) bool { return job.Spool != nil && p.target == job.Root }
-	return job.Seeds(func(seed io.Reader) (failed error) {
+	return job.Files(func(file io.Reader) (failed error) {
 		if len(l) == 0 {
 			return nil
 		}
-		// A seed that cannot be read only costs a longer download.
-		_ = eachChunk(ctx, seed, func(data []byte) error {
+		// A file that cannot be read only costs a longer download.
+		_ = eachChunk(ctx, file, func(data []byte) error {
 			if id := identify(data); !slices.ContainsFunc(l[id], mustWait) {
 				failed = l.put(id, data)
 			}
@@ -118,15 +123,15 @@ func (l lacks) copySeeds(ctx context.Context, job Job) error {
 	})
 }
 
-// locate says where a seed has the chunks that are lacking.
-func (l lacks) locate(ctx context.Context, seed *io.SectionReader) map[chunkID]Span {
+// locate says where the running root has the chunks that are lacking.
+func (l lacks) locate(ctx context.Context, running *io.SectionReader) map[chunkID]Span {
 	known := map[chunkID]Span{}
-	if seed == nil || len(l) == 0 {
+	if running == nil || len(l) == 0 {
 		return known
 	}
 	var offset int64
-	// As in copySeeds, a fault only costs a longer download.
-	_ = eachChunk(ctx, io.NewSectionReader(seed, 0, seed.Size()), func(data []byte) error {
+	// As in copyFromFiles, a fault only costs a longer download.
+	_ = eachChunk(ctx, io.NewSectionReader(running, 0, running.Size()), func(data []byte) error {
 		span := Span{offset, offset + int64(len(data))}
 		if id := identify(data); l[id] != nil {
 			known[id] = span
@@ -137,13 +142,13 @@ func (l lacks) locate(ctx context.Context, seed *io.SectionReader) map[chunkID]S
 	return known
 }
 
-// copyKnown writes the last chunks, in the order in which the seed has them.
-func (l lacks) copyKnown(ctx context.Context, seed io.ReaderAt, known map[chunkID]Span) error {
+// copyKnown writes the last chunks, in the order in which the running root has them.
+func (l lacks) copyKnown(ctx context.Context, running io.ReaderAt, known map[chunkID]Span) error {
 	buffer := make([]byte, maxChunk)
 	inOrder := func(a, b chunkID) int { return cmp.Compare(known[a].Start, known[b].Start) }
 	for _, id := range slices.SortedFunc(maps.Keys(known), inOrder) {
 		data := buffer[:known[id].End-known[id].Start]
-		if _, err := seed.ReadAt(data, known[id].Start); err != nil {
+		if _, err := running.ReadAt(data, known[id].Start); err != nil {
 			return err
 		}
 		if err := cmp.Or(ctx.Err(), l.put(id, data)); err != nil {

@@ -16,8 +16,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"kiln/internal/impatient"
+	"kiln/internal/idletimeout"
 	"kiln/internal/realm"
+	"kiln/internal/retry"
 )
 
 // ParseReference reads the name of an update in a registry.
@@ -60,12 +61,11 @@ func (r *Registry) Manifest(ctx context.Context, digest v1.Hash) ([]byte, error)
 }
 
 func (r *Registry) document(ctx context.Context, identifier string) ([]byte, error) {
-	accept := []types.MediaType{types.OCIImageIndex, types.OCIManifestSchema1, types.DockerManifestList, types.DockerManifestSchema2}
-	header := http.Header{}
-	for _, kind := range accept {
-		header.Add("Accept", string(kind))
-	}
-	return retry(ctx, func() ([]byte, error) {
+	header := http.Header{"Accept": {
+		string(types.OCIImageIndex), string(types.OCIManifestSchema1),
+		string(types.DockerManifestList), string(types.DockerManifestSchema2),
+	}}
+	return retry.Do(ctx, retries, func() ([]byte, error) {
 		response, err := r.get(ctx, "manifests/"+identifier, header)
 		if err != nil {
 			return nil, err
@@ -129,9 +129,9 @@ func (r *Registry) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	wire := wire{r.Base, &http.Transport{Proxy: r.Proxy, TLSClientConfig: r.TLS, DialContext: impatient.Dial}}
+	network := &http.Transport{Proxy: r.Proxy, TLSClientConfig: r.TLS, DialContext: idletimeout.Dialer{}.DialContext}
 	scopes := []string{registry.Repo(r.Repository).Scope(transport.PullScope)}
-	named := transport.NewUserAgent(realm.Transport{Inner: wire}, "kiln")
+	named := transport.NewUserAgent(realm.Transport{Inner: wire{r.Base, network}}, "kiln")
 	loggedIn, err := transport.NewWithContext(ctx, registry, r.Login, named, scopes)
 	if err == nil {
 		r.client = &http.Client{Transport: loggedIn}
@@ -149,8 +149,8 @@ func (r *Registry) explain(err error) error {
 			return fmt.Errorf("%s does not have it; check the name and the tag", host)
 		case code == http.StatusUnauthorized || code == http.StatusForbidden:
 			return fmt.Errorf("%s wants another login, or has no such repository; check the name and the login", host)
-		case code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout:
-			return passing{err}
+		case retry.TemporaryStatus(code):
+			return retry.Temporary(err)
 		}
 		return err
 	}
@@ -166,7 +166,7 @@ func (r *Registry) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	return passing{fmt.Errorf("%s is unreachable (%w); check the network and the proxy settings", host, err)}
+	return retry.Temporary(fmt.Errorf("%s is unreachable (%w); check the network and the proxy settings", host, err))
 }
 
 // wire holds the library to the registry's own address. It would fall back on plain HTTP, login and

@@ -2,36 +2,15 @@ package update
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"kiln/internal/retry"
 )
 
-// maxTries is how often in a row one piece is asked for.
-const maxTries = 6
-
-// firstPause is the wait after a first failure. It doubles with each further one.
-var firstPause = time.Second
-
-// passing marks a fault that another try may get past.
-type passing struct{ error }
-
-func (p passing) Unwrap() error { return p.error }
-
-func retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval, pauses.Multiplier = firstPause, 2
-	return backoff.Retry(ctx, func() (T, error) {
-		value, err := try()
-		if _, again := errors.AsType[passing](err); err != nil && !again {
-			err = backoff.Permanent(err)
-		}
-		return value, err
-	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(maxTries), backoff.WithMaxElapsedTime(0))
-}
+// retries is how often in a row one piece is asked for.
+var retries = retry.Policy{Tries: 6, Pause: time.Second}
 
 // stream reads pieces of a blob in rising order, with as few requests as the source allows.
 type stream struct {
@@ -44,7 +23,7 @@ type stream struct {
 
 // read fills data from an offset. The pieces that are wanted next follow with no gap up to runEnd.
 func (s *stream) read(ctx context.Context, data []byte, offset, runEnd int64) error {
-	_, err := retry(ctx, func() (_ struct{}, err error) {
+	_, err := retry.Do(ctx, retries, func() (_ struct{}, err error) {
 		if err = s.try(ctx, data, offset, runEnd); err != nil {
 			s.close()
 		}
@@ -70,7 +49,7 @@ func (s *stream) try(ctx context.Context, data []byte, offset, runEnd int64) (er
 		s.update.Moved += int64(n)
 	}
 	if err != nil {
-		return passing{fmt.Errorf("the download was cut (%w); another try keeps what has come", err)}
+		return retry.Temporary(fmt.Errorf("the download was cut (%w); another try keeps what has come", err))
 	}
 	s.rest.Start = end
 	return nil

@@ -28,7 +28,7 @@ import (
 
 var testKey = ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 
-func init() { firstPause = time.Millisecond }
+func init() { retries.Pause = time.Millisecond }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -113,7 +113,7 @@ func newJob(t *testing.T, seeds ...[]byte) Job {
 		t.Cleanup(func() { must(t, f.Close()) })
 		return f
 	}
-	return Job{Root: create(), Boot: create(), Seeds: func(offer func(io.Reader) error) (err error) {
+	return Job{Root: create(), Boot: create(), Files: func(offer func(io.Reader) error) (err error) {
 		for _, seed := range seeds {
 			err = errors.Join(err, offer(bytes.NewReader(seed)))
 		}

@@ -103,7 +103,7 @@ func (n *Node) fetch(ctx context.Context, u *update.Update, slot, staged *os.Fil
 	n.SetPhase(fmt.Sprintf("%s %s", fleet.Fetching, u))
 	shown := int64(-1)
 	err = u.Fetch(ctx, update.Job{
-		Root: slot, Boot: staged, Seeds: n.offerBootFiles,
+		Root: slot, Boot: staged, Files: n.offerBootFiles,
 		Running: io.NewSectionReader(running, 0, n.Image.Root().HashOffset()),
 		Downloading: func(done, total int64) {
 			if percent := 100 * done / total / 5 * 5; percent != shown {
