@@ -5,16 +5,19 @@ import (
 	"strings"
 )
 
-// AddonLedger is the ConfigMap in kube-system where each server says what manifests it holds.
-const AddonLedger = "kiln-addons"
+// AddonsConfigMap, in kube-system, is where each server says what manifests it holds.
+const AddonsConfigMap = "kiln-addons"
 
-// ServerPrefix and a server's name are the key of its Holdings in the ledger.
+// AddonLedger is AddonsConfigMap.
+const AddonLedger = AddonsConfigMap
+
+// ServerPrefix and a server's name are the key of its Holdings in the ConfigMap.
 const ServerPrefix = "server."
 
 // ByHand stands in Holdings.Files for a user's own manifest that is named like an omitted component.
 const ByHand = "by hand"
 
-// Holdings is one server's entry in the ledger.
+// Holdings is one server's entry in the ConfigMap.
 type Holdings struct {
 	Format  int    `json:"format"`
 	Version string `json:"version"`
@@ -24,9 +27,9 @@ type Holdings struct {
 	Agentless bool `json:"agentless,omitempty"`
 }
 
-// PlacedByHand reports whether, by the ledger's data, an Addon with a component's name is a user's own.
-func PlacedByHand(ledger map[string]string, name string) bool {
-	for key, text := range ledger {
+// PlacedByHand reports whether, by the ConfigMap's data, an Addon with a component's name is a user's own.
+func PlacedByHand(data map[string]string, name string) bool {
+	for key, text := range data {
 		var h Holdings
 		if strings.HasPrefix(key, ServerPrefix) && json.Unmarshal([]byte(text), &h) == nil && h.Files[name] == ByHand {
 			return true

@@ -14,10 +14,10 @@ import (
 	"kiln/internal/manifest"
 	"kiln/k3s"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/addons/status"
 	"kiln/overlay/node/host"
 	"kiln/overlay/node/nettrial"
 	"kiln/overlay/node/report"
-	"kiln/overlay/node/seed"
 	"kiln/overlay/node/supervisor"
 )
 
@@ -47,7 +47,7 @@ type Daemon struct {
 	network    *nettrial.Trial
 	router     host.Router
 	links      func() []host.Link
-	findings   func() ([]seed.Status, diag.List)
+	findings   func() ([]status.Addon, diag.List)
 	publish    func(report.Report)
 	guard      *guard
 	// wake has the loop take a step. Any goroutine may call it.
@@ -213,7 +213,7 @@ func (d *Daemon) report() report.Report {
 		Image:     report.Image{Name: d.image.Name, Version: d.image.Version, Slot: d.boot.Slot, RootHash: d.boot.RootHash},
 		K3s:       report.K3s{Version: d.image.K3s.Version, Proven: d.supervisor.Proven(), AsConfigured: d.supervisor.AsConfigured()},
 		Sources:   d.sources,
-		Addons:    append([]seed.Status{}, addons...),
+		Addons:    append([]status.Addon{}, addons...),
 	}
 	r.K3s.State, r.K3s.Detail = d.supervisor.State()
 	if target := d.supervisor.Target(); target != nil {

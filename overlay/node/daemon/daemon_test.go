@@ -19,12 +19,12 @@ import (
 	"kiln/internal/manifest"
 	"kiln/k3s"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/addons/status"
 	"kiln/overlay/node/datasource"
 	"kiln/overlay/node/host"
 	"kiln/overlay/node/host/hosttest"
 	"kiln/overlay/node/nettrial"
 	"kiln/overlay/node/report"
-	"kiln/overlay/node/seed"
 	"kiln/overlay/node/supervisor"
 	"kiln/overlay/node/upgrade"
 )
@@ -98,7 +98,7 @@ func (n *node) powerOn() *node {
 		links: func() []host.Link {
 			return []host.Link{{Name: "eth0", Addresses: []netip.Addr{netip.MustParseAddr(n.ip)}}}
 		},
-		findings: func() ([]seed.Status, diag.List) { return nil, nil },
+		findings: func() ([]status.Addon, diag.List) { return nil, nil },
 		publish:  func(r report.Report) { n.shown = r },
 		wake:     func() {},
 		network:  nettrial.New(h.Root+networkFile, n.probe),

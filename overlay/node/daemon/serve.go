@@ -61,7 +61,7 @@ func Serve(ctx context.Context) error {
 	defer d.commands.group.Wait()
 	defer cancel()
 	inFleet := &member{node: d.guard.node, changed: make(signal, 1), upgrade: runUpgrade}
-	k3sService.Attend, k3sService.Hold, k3sService.BeforeStart = inFleet.attend, d.guard.holds(), d.guard.node.Rehearse
+	k3sService.FollowNode, k3sService.Hold, k3sService.BeforeStart = inFleet.attend, d.guard.holds(), d.guard.node.Rehearse
 	defer saveClock()
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/fleet"
-	"kiln/overlay/node/seed"
+	"kiln/overlay/node/addons/status"
 	"kiln/overlay/node/supervisor"
 )
 
@@ -19,9 +19,9 @@ type Report struct {
 	K3s       K3s      `json:"k3s"`
 	Upgrade   Upgrade  `json:"upgrade"`
 	// Sources are the config's sources, in rising priority.
-	Sources     []string      `json:"sources"`
-	Diagnostics diag.List     `json:"diagnostics"`
-	Addons      []seed.Status `json:"addons"`
+	Sources     []string       `json:"sources"`
+	Diagnostics diag.List      `json:"diagnostics"`
+	Addons      []status.Addon `json:"addons"`
 }
 
 // Image says what the node booted.

@@ -15,8 +15,12 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/kube"
+	"kiln/internal/wait"
 	"kiln/k3s"
-	"kiln/overlay/node/seed"
+	"kiln/overlay/node/addons"
+	"kiln/overlay/node/addons/manifests"
+	"kiln/overlay/node/addons/status"
+	"kiln/overlay/node/preload"
 	"kiln/overlay/node/supervisor"
 )
 
@@ -24,7 +28,7 @@ import (
 type findings struct {
 	lock                    sync.Mutex
 	prepared, moved, labels diag.List
-	addons                  []seed.Status
+	addons                  []status.Addon
 }
 
 func (k *K3s) set(change func(*findings)) {
@@ -35,7 +39,7 @@ func (k *K3s) set(change func(*findings)) {
 }
 
 // Findings returns the states of the addons, and the faults met since k3s was last started.
-func (k *K3s) Findings() ([]seed.Status, diag.List) {
+func (k *K3s) Findings() ([]status.Addon, diag.List) {
 	k.lock.Lock()
 	defer k.lock.Unlock()
 	return k.addons, slices.Concat(k.prepared, k.moved, k.labels)
@@ -44,7 +48,7 @@ func (k *K3s) Findings() ([]seed.Status, diag.List) {
 // startBackground does the work that needs a running k3s, until it is stopped.
 func (k *K3s) startBackground(ctx context.Context, setup *supervisor.Setup) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	config := k.seedConfig(setup)
+	config, name := k.manifestsConfig(setup), NodeName(setup)
 	var group sync.WaitGroup
 	withClient := func(what string, work func(*kube.Client) error) {
 		group.Go(func() {
@@ -61,15 +65,15 @@ func (k *K3s) startBackground(ctx context.Context, setup *supervisor.Setup) (sto
 	if setup.Config.ServesAPI() {
 		group.Go(func() {
 			retry(ctx, "look after hand-placed manifests", func() error {
-				return seed.Spare(ctx, config, func(moved diag.List) {
+				return manifests.Protect(ctx, config, func(moved diag.List) {
 					log.Print(moved)
 					k.set(func(f *findings) { f.moved = moved })
 				})
 			})
 		})
 		withClient("watch the addons", func(client *kube.Client) error {
-			return seed.Watch(ctx, config, client, func(addons []seed.Status) {
-				k.set(func(f *findings) { f.addons = addons })
+			return addons.Watch(ctx, config, name, client, func(states []status.Addon) {
+				k.set(func(f *findings) { f.addons = states })
 			})
 		})
 	}
@@ -77,25 +81,18 @@ func (k *K3s) startBackground(ctx context.Context, setup *supervisor.Setup) (sto
 		// What a trial writes to the cluster may be thrown away, so nothing is recorded as done.
 		if !k.Hold {
 			withClient("update the node's labels and taints", func(client *kube.Client) error {
-				return k.updateLabels(ctx, client, config.NodeName, setup.Config)
+				return k.updateLabels(ctx, client, name, setup.Config)
 			})
 		}
 		withClient("follow the Node object", func(client *kube.Client) error {
 			for logged := ""; ctx.Err() == nil; {
 				// The pause does not grow: an agent outlasts its server's reboot, and a rollout then needs it.
-				follow := k.FollowNode
-				if follow == nil {
-					follow = k.Attend
-				}
-				err := follow(ctx, client, config.NodeName, config.Server)
+				err := k.FollowNode(ctx, client, name, setup.Config.Role == k3s.Server)
 				if fault := fmt.Sprint(err); err != nil && ctx.Err() == nil && fault != logged {
 					log.Printf("cannot follow the Node object: %s", diag.Printable(fault))
 					logged = fault
 				}
-				select {
-				case <-ctx.Done():
-				case <-time.After(rejoinPause):
-				}
+				wait.Sleep(ctx, rejoinPause)
 			}
 			return nil
 		})
@@ -104,7 +101,7 @@ func (k *K3s) startBackground(ctx context.Context, setup *supervisor.Setup) (sto
 			if !kubeletAnswers(ctx, setup.Config) {
 				return errNotYet
 			}
-			return seed.PinImages(ctx, config)
+			return preload.Pin(ctx, preload.Config{Image: config.Image, K3s: config.K3s, Hold: config.Hold})
 		})
 	}
 	return func() {

@@ -23,8 +23,8 @@ import (
 	"kiln/internal/store"
 	"kiln/k3s"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/addons/manifests"
 	"kiln/overlay/node/host/accounts"
-	"kiln/overlay/node/seed"
 	"kiln/overlay/node/supervisor"
 )
 
@@ -40,7 +40,7 @@ type K3s struct {
 	// Changed is called, from any goroutine, when Findings or Health may have something new.
 	Changed func()
 	// FollowNode follows the node's Node object, whenever k3s is up.
-	FollowNode, Attend func(ctx context.Context, client *kube.Client, name string, server bool) error
+	FollowNode func(ctx context.Context, client *kube.Client, name string, server bool) error
 	// Hold leaves the components and addons as they were, until Release.
 	Hold bool
 	// BeforeStart, if it is set, is called while k3s is stopped, and returns more flags for this start.
@@ -76,7 +76,7 @@ func (k *K3s) Start(ctx context.Context, setup *supervisor.Setup) error {
 	if err := writeSnapshot("", setup, flags...); err != nil {
 		return err
 	}
-	faults, err := seed.Prepare(k.seedConfig(setup))
+	faults, err := manifests.Prepare(k.manifestsConfig(setup))
 	err = errors.Join(err, dropUnpacked("", setup.Config, k.Image), linkPlugins("", setup.Config))
 	if err := errors.Join(err, recordLabels("", setup.Config)); err != nil {
 		faults.Add(diag.Pos{}, err)
@@ -91,7 +91,7 @@ func (k *K3s) Start(ctx context.Context, setup *supervisor.Setup) error {
 func (k *K3s) Release(setup *supervisor.Setup) {
 	k.Hold = false
 	k.pauseBackground()
-	faults, err := seed.Prepare(k.seedConfig(setup))
+	faults, err := manifests.Prepare(k.manifestsConfig(setup))
 	if err != nil {
 		faults.Add(diag.Pos{}, err)
 	}
@@ -146,17 +146,8 @@ func writeSnapshot(root string, setup *supervisor.Setup, flags ...string) error 
 	return errors.Join(append(errs, store.Write(root+envFile, plan.EnvFile(launch.Env), 0o600))...)
 }
 
-func (k *K3s) seedConfig(setup *supervisor.Setup) seed.Config {
-	return seed.Config{
-		Manifest:     k.Image,
-		Server:       setup.Config.Role == k3s.Server,
-		NodeName:     NodeName(setup),
-		DataDir:      setup.Config.DataDir(),
-		Settings:     setup.Config.Effective(),
-		Hold:         k.Hold,
-		Written:      setup.Config.Manifests,
-		MakeVolatile: mountTmpfs,
-	}
+func (k *K3s) manifestsConfig(setup *supervisor.Setup) manifests.Config {
+	return manifests.Config{Image: k.Image, K3s: setup.Config, Hold: k.Hold, MakeVolatile: mountTmpfs}
 }
 
 func mountTmpfs(dir string) error {
