@@ -21,6 +21,9 @@ type Component struct {
 
 const networkPolicy = "network-policy"
 
+// NetworkPolicySetting turns the enforcing of policies off. It is for messages.
+const NetworkPolicySetting = "disable-" + networkPolicy
+
 var catalogue = []Component{
 	{Name: "coredns", Manifests: []string{"coredns.yaml"}, Images: []string{"mirrored-coredns-coredns", "coredns-coredns"}},
 	{
@@ -44,7 +47,7 @@ var catalogue = []Component{
 	},
 	{Name: "servicelb", Images: []string{"klipper-lb"}},
 	{Name: "runtimes", Manifests: []string{"runtimes.yaml"}},
-	{Name: networkPolicy, Flag: "disable-network-policy"},
+	{Name: networkPolicy, Flag: NetworkPolicySetting},
 	{Name: "helm-controller", Flag: "disable-helm-controller", Images: []string{"klipper-helm"}},
 	{Name: "gateway-api-crd", Manifests: []string{"gateway-api-crd.yaml"}, Needs: []string{"helm-controller"}, SinceMinor: 37},
 }

@@ -7,10 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"kiln/image"
 	"kiln/internal/cli"
 	"kiln/internal/yamldoc"
 	"kiln/k3s"
-	"kiln/overlay"
+	"kiln/overlay/config/plan"
 )
 
 func newExplainCommand() *cobra.Command {
@@ -25,7 +26,7 @@ Give cloud-configs, later over earlier, or the config folder or config file of a
 k3s or RKE2 host. A folder beside cloud-configs stands for the node's /etc/rancher/k3s.`,
 		Example: `  kiln explain user-data
   kiln explain --spec kiln.yaml --key disable user-data
-  kiln explain --key disable-kube-proxy /etc/rancher/rke2`,
+  kiln explain --key cni /etc/rancher/rke2`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if len(paths) == 0 && spec == "" {
 				return cli.Usagef("name a cloud-config or a k3s config folder, or give --spec")
@@ -59,7 +60,7 @@ func settingsOf(paths []string, role k3s.Role, spec string) (*k3s.Config, error)
 	if role != "" && role != k3s.Server && role != k3s.Agent {
 		return nil, cli.Usagef("--role takes server or agent")
 	}
-	var sources []overlay.Source
+	var sources []plan.Source
 	var hosts []string
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -73,7 +74,7 @@ func settingsOf(paths []string, role k3s.Role, spec string) (*k3s.Config, error)
 		if k3s.IsConfigFile(data) {
 			hosts = append(hosts, path)
 		} else {
-			sources = append(sources, overlay.Source{Name: path, Data: data})
+			sources = append(sources, plan.Source{Name: path, Data: data})
 		}
 	}
 	switch {
@@ -97,10 +98,10 @@ func settingsOf(paths []string, role k3s.Role, spec string) (*k3s.Config, error)
 			return nil, err
 		}
 	}
-	t, err := translateFor(spec, sources, onDisk...)
+	p, err := image.Translate(spec, sources, onDisk...)
 	if err != nil {
 		return nil, err
 	}
-	t.K3s.Diagnostics = t.Diagnostics
-	return t.K3s, nil
+	p.K3s.Diagnostics = p.Diagnostics
+	return p.K3s.Config, nil
 }
