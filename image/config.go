@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"kiln/image/input/payload"
+	"kiln/image/input/distribution"
 	"kiln/image/spec"
 	"kiln/internal/manifest"
 	"kiln/internal/progress"
@@ -35,7 +35,7 @@ func loadSpec(file string, report *progress.Reporter) (_ *spec.Spec, baked plan.
 		disabled := func(name string) bool { return slices.Contains(p.K3s.Config.Disabled, name) }
 		s.Components = slices.DeleteFunc(s.Components, disabled)
 	}
-	return s, baked, report.Check(payload.Check(s))
+	return s, baked, report.Check(distribution.Check(s))
 }
 
 // translateBaked translates a spec's config. That of an agent may leave it to each node to name the cluster.

@@ -9,17 +9,12 @@ import (
 	"os"
 	"strings"
 
-	"github.com/klauspost/compress/zstd"
-	"github.com/mikelolasagasti/xz"
-
+	"kiln/image/input/decompress"
 	"kiln/internal/progress"
 )
 
-const (
-	zstdMagic = "\x28\xb5\x2f\xfd"
-	// maxExpandedSize is far above any image, whose root must fit in a slot.
-	maxExpandedSize = 256 << 30
-)
+// maxExpandedSize is far above any image, whose root must fit in a slot.
+const maxExpandedSize = 256 << 30
 
 // RawFile is a raw image, open for reading.
 type RawFile struct {
@@ -43,7 +38,7 @@ func (r *RawFile) Close() error {
 	return err
 }
 
-// OpenRaw opens a raw image. One compressed with zstd or xz, whatever its name, is expanded to a
+// OpenRaw opens a raw image. A compressed one, whatever its name, is expanded to a
 // sparse temporary file, so damage is found before any of it is used.
 func OpenRaw(ctx context.Context, path string, report *progress.Reporter) (*RawFile, error) {
 	f, err := os.Open(path)
@@ -58,17 +53,18 @@ func OpenRaw(ctx context.Context, path string, report *progress.Reporter) (*RawF
 }
 
 func asRaw(ctx context.Context, f *os.File, report *progress.Reporter) (*RawFile, error) {
-	head := make([]byte, len(xzMagic))
+	head := make([]byte, decompress.HeadSize)
 	if _, err := f.ReadAt(head, 0); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	size, err := f.Seek(0, io.SeekEnd)
-	switch magic := string(head); {
+	method := decompress.Detect(head)
+	switch {
 	case err != nil:
 		return nil, err
-	case strings.HasPrefix(magic, qcow2Magic):
+	case strings.HasPrefix(string(head), qcow2Magic):
 		return nil, fmt.Errorf("%s is a qcow2 file; give the raw image, or make one with qemu-img convert -O raw", f.Name())
-	case magic != xzMagic && !strings.HasPrefix(magic, zstdMagic):
+	case method == decompress.None:
 		return &RawFile{File: f, Size: size}, nil
 	}
 	step := report.Start("expanding "+f.Name(), size)
@@ -77,26 +73,18 @@ func asRaw(ctx context.Context, f *os.File, report *progress.Reporter) (*RawFile
 	if err != nil {
 		return nil, err
 	}
-	raw.Size, err = expand(ctx, raw.File, io.TeeReader(io.NewSectionReader(f, 0, size), step), string(head) == xzMagic)
+	raw.Size, err = expand(ctx, raw.File, io.TeeReader(io.NewSectionReader(f, 0, size), step), method)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot expand %s: %w", f.Name(), err), raw.Close())
 	}
 	return raw, nil
 }
 
-func expand(ctx context.Context, out *os.File, packed io.Reader, isXZ bool) (size int64, err error) {
-	var plain io.Reader
-	if isXZ {
-		plain, err = xz.NewReader(packed, 0)
-	} else {
-		var decoder *zstd.Decoder
-		if decoder, err = zstd.NewReader(packed); err == nil {
-			defer decoder.Close()
-		}
-		plain = decoder
-	}
+func expand(ctx context.Context, out *os.File, packed io.Reader, method *decompress.Method) (int64, error) {
+	plain, err := method.Open(packed)
 	rest := &io.LimitedReader{R: cancellable{ctx, plain}, N: maxExpandedSize}
 	if err == nil {
+		defer plain.Close()
 		err = writeSparse(out, rest)
 	}
 	_, fileFault := errors.AsType[*os.PathError](err)

@@ -72,6 +72,9 @@ type Package struct {
 	Owners map[string]Owner
 }
 
+// Origin returns the origin of a package's entries.
+func Origin(name string) string { return "package " + name }
+
 // Owner names the user and group of an entry.
 type Owner struct{ User, Group string }
 

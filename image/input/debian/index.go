@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"kiln/image/input/cache"
+	"kiln/image/input/decompress"
 	"kiln/image/input/fetch"
 	"kiln/image/spec/lock"
 )
@@ -32,6 +33,7 @@ var (
 )
 
 const (
+	indexFile    = "Packages.xz"
 	maxIndexSize = 512 << 20
 	maxIndexLine = 4 << 20
 )
@@ -123,7 +125,7 @@ func (ix *index) add(list string, from *release) {
 
 // packageList returns a component's index, cut down to keptFields.
 func (a *Archive) packageList(ctx context.Context, r *release, component, arch string) (string, error) {
-	name := component + "/binary-" + arch + "/Packages.xz"
+	name := component + "/binary-" + arch + "/" + indexFile
 	listed, ok := r.files[name]
 	if !ok {
 		return "", fmt.Errorf("%s lists no %s", fetch.Redact(r.url+"/InRelease"), name)
@@ -160,7 +162,7 @@ func condense(from, to string) error {
 		return err
 	}
 	defer in.Close()
-	text, err := decompress(".xz", in)
+	text, err := decompress.ForFile(indexFile).Open(in)
 	if err != nil {
 		return err
 	}

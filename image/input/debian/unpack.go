@@ -16,11 +16,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"github.com/mikelolasagasti/xz"
 	"pault.ag/go/debian/deb"
 
+	"kiln/image/input/decompress"
 	"kiln/image/root/tree"
 	"kiln/image/spec/lock"
 )
@@ -62,7 +60,7 @@ func (a *Archive) readUnpacked(pin lock.Package) (Package, error) {
 		return Package{}, fmt.Errorf("the cache's copy of package %s is damaged (%w); delete %s", pin.Name, err, dir)
 	}
 	p := Package{Name: pin.Name, Version: pin.Version, Arch: pin.Arch, Date: time.Unix(list.Date, 0).UTC(), Owners: map[string]Owner{}}
-	origin, archive := "package "+pin.Name, filepath.Join(dir, dataFile)
+	origin, archive := Origin(pin.Name), filepath.Join(dir, dataFile)
 	for _, m := range list.Members {
 		e := tree.Entry{Path: m.Path, Mode: m.Mode, UID: m.UID, GID: m.GID, Link: m.Link, Origin: origin}
 		if m.Mode.IsRegular() {
@@ -87,7 +85,11 @@ func unpackDeb(file, dir string) error {
 	if err != nil {
 		return err
 	}
-	data, err := decompress(path.Ext(packed.Name), packed.Data)
+	method := decompress.ForFile(packed.Name)
+	if packed.Name != dataFile+method.Extension {
+		return fmt.Errorf("kiln cannot read its compression, %s", path.Ext(packed.Name))
+	}
+	data, err := method.Open(packed.Data)
 	if err != nil {
 		return err
 	}
@@ -117,25 +119,6 @@ func dataMember(in io.ReaderAt) (*deb.ArEntry, error) {
 		}
 	}
 	return nil, fmt.Errorf("it is no Debian package with a %s (%w)", dataFile, err)
-}
-
-func decompress(extension string, r io.Reader) (io.ReadCloser, error) {
-	switch extension {
-	case ".xz":
-		plain, err := xz.NewReader(r, 0)
-		return io.NopCloser(plain), err
-	case ".gz":
-		return gzip.NewReader(r)
-	case ".zst":
-		plain, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		return plain.IOReadCloser(), nil
-	case ".tar":
-		return io.NopCloser(r), nil
-	}
-	return nil, fmt.Errorf("kiln cannot read its compression, %s", extension)
 }
 
 // listMembers reads a tar archive to its end, and notes where each file's bytes lie.

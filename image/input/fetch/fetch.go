@@ -7,20 +7,16 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"strings"
+	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/dustin/go-humanize"
 
 	"kiln/image/input/cache"
 	"kiln/internal/progress"
-)
-
-const (
-	maxTries     = 5
-	defaultPause = 500 * time.Millisecond
-	defaultStall = 60 * time.Second
+	"kiln/internal/retry"
 )
 
 // ErrNotFound is matched by the error for a file that the server does not have.
@@ -33,6 +29,9 @@ type Client struct {
 	Progress *progress.Reporter
 	// Pause is the first wait between tries, and Stall how long a server may be silent. Zero is the default.
 	Pause, Stall time.Duration
+
+	once      sync.Once
+	transport *http.Transport
 }
 
 // Blob returns the file with the given SHA-256 from the cache or, failing that, from url.
@@ -47,7 +46,8 @@ func (c *Client) LimitedBlob(ctx context.Context, url, sha256 string, limit int6
 	if blob, ok := c.Cache.Get(sha256); ok {
 		return blob, nil
 	}
-	return download(ctx, c, url, limit, func(r io.Reader) (cache.Blob, error) { return c.Cache.Put(r, sha256) })
+	keep := func(r io.Reader) (cache.Blob, error) { return c.Cache.Put(r, sha256) }
+	return download(ctx, c, url, limit, keep)
 }
 
 // Bytes returns a file of at most limit bytes, and does not cache it.
@@ -55,57 +55,43 @@ func (c *Client) Bytes(ctx context.Context, url string, limit int64) ([]byte, er
 	return download(ctx, c, url, limit, io.ReadAll)
 }
 
-// download hands the body at url to keep, afresh after each passing fault.
-func download[T any](ctx context.Context, c *Client, url string, limit int64, keep func(io.Reader) (T, error)) (T, error) {
-	try := func() (result T, err error) {
-		if err := c.Cache.Reach(); err != nil {
-			return result, backoff.Permanent(err)
+// download hands the body at url to keep, afresh after each temporary fault.
+func download[T any](ctx context.Context, c *Client, url string, limit int64,
+	keep func(io.Reader) (T, error),
+) (result T, _ error) {
+	tooLarge := fmt.Errorf("it is larger than the expected %s", humanize.IBytes(uint64(limit)))
+	err := c.get(ctx, url, nil, func(response *http.Response) (err error) {
+		if response.ContentLength > limit {
+			return tooLarge
 		}
-		body, err := c.open(ctx, url, limit)
-		if err == nil {
-			defer body.Close()
-			result, err = keep(body)
+		result, err = keep(http.MaxBytesReader(nil, retry.Body{ReadCloser: response.Body}, limit))
+		if _, over := errors.AsType[*http.MaxBytesError](err); over {
+			return tooLarge
 		}
-		if _, passing := errors.AsType[passingError](err); err != nil && !passing {
-			err = backoff.Permanent(err)
-		}
-		return result, err
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("cannot download %s: %w", Redact(url), err)
 	}
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval, pauses.Multiplier = orDefault(c.Pause, defaultPause), 2
-	result, err := backoff.Retry(ctx, try, backoff.WithBackOff(pauses), backoff.WithMaxTries(maxTries), backoff.WithMaxElapsedTime(0))
-	switch {
-	case err == nil:
-		return result, nil
-	case ctx.Err() != nil:
-		return result, context.Cause(ctx)
-	}
-	return result, fmt.Errorf("cannot download %s: %w", Redact(url), err)
+	return result, err
 }
 
-func orDefault(d, fallback time.Duration) time.Duration {
-	if d == 0 {
-		return fallback
+// Redirect returns the first path that url redirects to and that wanted accepts, without going there.
+// It is empty if the redirects end at some other page.
+func (c *Client) Redirect(ctx context.Context, url string, wanted func(path string) bool) (path string, _ error) {
+	const maxRedirects = 5
+	follow := func(next *http.Request, via []*http.Request) error {
+		if wanted(next.URL.Path) {
+			path = next.URL.Path
+		}
+		if path != "" || len(via) > maxRedirects {
+			return http.ErrUseLastResponse
+		}
+		return nil
 	}
-	return d
-}
-
-func tooLarge(limit int64) error {
-	return fmt.Errorf("it is larger than the expected %s", humanize.IBytes(uint64(limit)))
-}
-
-// Redact returns a URL without the parts that may hold credentials: its user, password and query.
-// It works on text that is no valid URL, since a password with an odd character makes it so.
-func Redact(url string) string {
-	scheme, rest, found := strings.Cut(url, "://")
-	if found {
-		scheme += "://"
-	} else {
-		scheme, rest = "", url
+	err := c.get(ctx, url, follow, func(*http.Response) error { return nil })
+	if path != "" {
+		return path, nil
 	}
-	if at := strings.LastIndex(rest, "@"); at >= 0 && !plainHost(url) {
-		rest = rest[at+1:]
-	}
-	rest, _, _ = strings.Cut(rest, "?")
-	return scheme + rest
+	return "", err
 }

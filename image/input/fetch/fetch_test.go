@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"kiln/image/input/cache"
+	"kiln/internal/retry"
 )
 
 const content = "the whole file"
@@ -66,7 +67,7 @@ func stalled(w http.ResponseWriter, r *http.Request) {
 	silent(w, r)
 }
 
-func TestPassingFaultsAreTriedAgain(t *testing.T) {
+func TestTemporaryFaultsAreTriedAgain(t *testing.T) {
 	for name, fault := range map[string]http.HandlerFunc{"cut": cut, "silent": silent, "stalled": stalled, "503": status(503), "429": status(429)} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -93,8 +94,8 @@ func TestLastingFaults(t *testing.T) {
 	}{
 		{status(404), 1, "the server answers 404 Not Found"},
 		{status(401), 1, "the server answers 401 Unauthorized"},
-		{status(500), maxTries, "the server answers 500 Internal Server Error"},
-		{cut, maxTries, "the connection was cut (unexpected EOF)"},
+		{status(500), retry.DefaultTries, "the server answers 500 Internal Server Error"},
+		{cut, retry.DefaultTries, "the connection was cut (unexpected EOF)"},
 		{text("another file"), 1, "not the expected " + contentSum},
 		{text(strings.Repeat("x", 101)), 1, "larger than the expected 100 B"},
 		{text(strings.Repeat("x", 1<<20)), 1, "larger than the expected 100 B"},

@@ -14,13 +14,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"kiln/image/input/cache"
 	"kiln/image/spec/lock"
 	"kiln/internal/progress"
+	"kiln/internal/retry"
 	"kiln/k3s/recipe"
 )
 
@@ -158,23 +156,14 @@ func (b build) gather(ctx context.Context, prepare func() error) (int, error) {
 	if len(b.recipe.Modules) > 0 {
 		defer b.progress.Start("Fetching the source of "+b.recipe.Name, 0).End()
 	}
-	try := func() (out []byte, err error) {
-		if err = prepare(); err == nil {
-			out, err = b.toolchain.run(ctx, b.work, nil, b.args("list", "-deps", "-f", "{{if .Stale}}{{.StaleReason}}{{end}}")...)
+	list := b.args("list", "-deps", "-f", "{{if .Stale}}{{.StaleReason}}{{end}}")
+	out, err := retry.Do(ctx, retry.Policy{Tries: 3}, func() ([]byte, error) {
+		if err := prepare(); err != nil {
+			return nil, err
 		}
-		if err != nil && !passing(err) {
-			err = backoff.Permanent(err)
-		}
-		return out, err
-	}
-	out, err := backoff.Retry(ctx, try, backoff.WithMaxTries(3), backoff.WithMaxElapsedTime(time.Hour))
+		return b.toolchain.run(ctx, b.work, nil, list...)
+	})
 	return bytes.Count(out, []byte("\n")) - bytes.Count(out, []byte("available in build cache")), err
-}
-
-// passing reports whether the go command met a fault of the network, which it does not retry.
-func passing(err error) bool {
-	signs := []string{"timeout", "connection reset", "EOF", "stream error", ": 429 ", ": 500 ", ": 502 ", ": 503 ", ": 504 "}
-	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(err.Error(), sign) })
 }
 
 func (b build) args(verb string, flags ...string) []string {

@@ -63,7 +63,7 @@ func (t *toolchain) download(ctx context.Context, dir string, m recipe.Module) (
 	}
 	switch {
 	case found.Error != "":
-		return found, fmt.Errorf("%s; check the network and GOPROXY", found.Error)
+		return found, fmt.Errorf("%w; check the network and GOPROXY", goFault(found.Error))
 	case err != nil:
 		return found, err
 	case found.Sum != m.Sum:

@@ -10,10 +10,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 	"time"
+
+	"kiln/internal/retry"
 )
 
 // minimumGo is the oldest Go that compiles every recipe.
@@ -119,13 +122,13 @@ func (t *toolchain) run(ctx context.Context, dir string, watch io.Writer, args .
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case err != nil:
-		return out, complaint(stderr.String(), err)
+		return out, summarize(stderr.String(), err)
 	}
 	return out, nil
 }
 
-// complaint keeps the first lines of the go command's output that are not reports of progress.
-func complaint(stderr string, err error) error {
+// summarize keeps the first lines of the go command's output that are not reports of progress.
+func summarize(stderr string, err error) error {
 	const most = 12
 	var lines []string
 	for line := range strings.Lines(stderr) {
@@ -140,5 +143,16 @@ func complaint(stderr string, err error) error {
 	if strings.Contains(stderr, "signal: killed") {
 		lines = append(lines, "the machine may have run out of memory; k3s needs 4 GB, and GOMAXPROCS=2 lowers the peak")
 	}
-	return errors.New(strings.Join(lines, "\n"))
+	return goFault(strings.Join(lines, "\n"))
+}
+
+// networkFaults are how the go command reports a fault of the network, which it does not retry.
+var networkFaults = regexp.MustCompile(`timeout|connection reset|EOF|stream error|: (429|50[0234]) `)
+
+// goFault makes an error of what the go command has printed.
+func goFault(printed string) error {
+	if networkFaults.MatchString(printed) {
+		return retry.Temporary(errors.New(printed))
+	}
+	return errors.New(printed)
 }

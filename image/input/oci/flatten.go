@@ -3,8 +3,11 @@ package oci
 import (
 	"context"
 	"fmt"
-	"path"
-	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"kiln/image/root/tree"
 )
@@ -28,38 +31,21 @@ func (s *Store) flatten(ctx context.Context, image, arch string) (*tree.Tree, er
 	if err != nil {
 		return nil, err
 	}
-	if _, err := r.gather(chosen); err != nil {
-		return nil, err
-	}
-	files := tree.New()
-	for _, layer := range chosen.layers {
-		cached, _ := s.Cache.Get(layer.Digest.Hex)
-		entries, err := s.readTar(ctx, cached.Path)
-		if err != nil {
-			return nil, err
+	return s.inflated(ctx, []any{"flattened", r.digest, arch}, func(file string) error {
+		if _, err := r.gather(chosen); err != nil {
+			return err
 		}
-		if err := applyLayer(files, entries); err != nil {
-			return nil, err
-		}
-	}
-	return files, nil
-}
-
-// applyLayer removes what a layer's whiteouts hide in the layers below, and then adds its files.
-func applyLayer(files *tree.Tree, entries []tree.Entry) error {
-	var added []tree.Entry
-	for _, e := range entries {
-		dir, base := path.Split(e.Path)
-		switch hidden, whiteout := strings.CutPrefix(base, ".wh."); {
-		case hidden == ".wh..opq":
-			for _, below := range files.Under(dir) {
-				files.Remove(below.Path)
+		var layered v1.Image = empty.Image
+		for _, descriptor := range chosen.layers {
+			cached, _ := s.Cache.Get(descriptor.Digest.Hex)
+			layer, err := tarball.LayerFromFile(cached.Path)
+			if err == nil {
+				layered, err = mutate.AppendLayers(layered, layer)
 			}
-		case whiteout:
-			files.Remove(dir + hidden)
-		case e.Path != "/":
-			added = append(added, e)
+			if err != nil {
+				return err
+			}
 		}
-	}
-	return files.Put(added...)
+		return save(file, mutate.Extract(layered))
+	})
 }

@@ -15,25 +15,11 @@ import (
 
 	"kiln/image/input/registry"
 	"kiln/image/root/tree"
-	"kiln/image/spec"
-	"kiln/internal/diag"
 )
 
-// Load returns what one item of the spec's images names: an image in a registry, one image of a
-// layout or archive, or all of them.
-func (s *Store) Load(ctx context.Context, item spec.Image, arch string) ([]Image, error) {
-	if item.Path == "" {
-		image, err := s.Get(ctx, item.Name, arch)
-		if err != nil {
-			return nil, diag.Errorf(item.At, "%v", err)
-		}
-		return []Image{image}, nil
-	}
-	images, err := s.load(ctx, string(item.Path), arch, func(roots []root) ([]root, error) { return pick(roots, item.Name) })
-	if err != nil {
-		return nil, diag.Errorf(item.At, "%v", err)
-	}
-	return images, nil
+// Load returns the image of a layout or archive that has a name, or is to get it. With no name it returns all.
+func (s *Store) Load(ctx context.Context, file, name, arch string) ([]Image, error) {
+	return s.load(ctx, file, arch, func(roots []root) ([]root, error) { return pick(roots, name) })
 }
 
 // Filter returns the images of a layout or archive whose normalized names keep accepts.
@@ -131,12 +117,8 @@ func (s *Store) members(ctx context.Context, file string) (members, error) {
 			return tree.HostFile(filepath.Join(file, name))
 		}, nil
 	}
-	entries, err := s.readTar(ctx, file)
+	files, err := s.readTar(ctx, file)
 	if err != nil {
-		return nil, err
-	}
-	files := tree.New()
-	if err := files.Put(entries...); err != nil {
 		return nil, err
 	}
 	return func(name string) (tree.Content, error) {

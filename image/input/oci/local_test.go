@@ -13,7 +13,6 @@ import (
 
 	"kiln/e2e/registrytest"
 	"kiln/image/input/registry"
-	"kiln/image/spec"
 )
 
 // exported writes a layout as ctr images export does: indexes that lack all platforms but amd64.
@@ -83,7 +82,7 @@ func TestLoad(t *testing.T) {
 		{path: t.TempDir(), wantError: "neither index.json nor manifest.json"},
 		{path: two + "/absent", wantError: "no such file"},
 	} {
-		images, err := newStore(t, "").Load(t.Context(), spec.Image{Name: c.name, Path: spec.Path(c.path)}, cmp.Or(c.arch, "amd64"))
+		images, err := newStore(t, "").Load(t.Context(), c.path, c.name, cmp.Or(c.arch, "amd64"))
 		if c.wantError != "" {
 			wantError(t, err, c.wantError)
 			continue

@@ -2,8 +2,6 @@ package oci
 
 import (
 	"archive/tar"
-	"bytes"
-	"compress/bzip2"
 	"context"
 	"errors"
 	"fmt"
@@ -12,46 +10,38 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 
+	"kiln/image/input/decompress"
 	"kiln/image/root/tree"
 )
 
 // maxInflated bounds what one compressed archive may hold.
 const maxInflated = 128 << 30
 
-// compression names how content is compressed, or is empty.
-func compression(content tree.Content) (string, error) {
+func compression(content tree.Content) (*decompress.Method, error) {
 	r, err := content.Open()
 	if err != nil {
-		return "", err
+		return decompress.None, err
 	}
 	defer r.Close()
-	head, err := io.ReadAll(io.LimitReader(r, 10))
-	switch {
-	case bytes.HasPrefix(head, []byte("\x1f\x8b")):
-		return "gzip", nil
-	case bytes.HasPrefix(head, []byte("\x28\xb5\x2f\xfd")):
-		return "zstd", nil
-	case bytes.HasPrefix(head, []byte("BZh")) && bytes.HasSuffix(head, []byte("1AY&SY")):
-		return "bzip2", nil
-	}
-	return "", err
+	head, err := io.ReadAll(io.LimitReader(r, decompress.HeadSize))
+	return decompress.Detect(head), err
 }
 
 func layerType(layer tree.Content) (types.MediaType, error) {
 	method, err := compression(layer)
-	if method == "" {
+	if method == decompress.None {
 		return types.OCIUncompressedLayer, err
 	}
-	return types.OCIUncompressedLayer + types.MediaType("+"+method), nil
+	return types.OCIUncompressedLayer + types.MediaType("+"+method.Name), nil
 }
 
-// readTar lists the tar archive in a host file, by way of a plain copy in the cache if it is compressed.
-func (s *Store) readTar(ctx context.Context, file string) ([]tree.Entry, error) {
+// readTar returns the files of the tar archive in a host file, which may be compressed.
+func (s *Store) readTar(ctx context.Context, file string) (*tree.Tree, error) {
 	content, err := tree.HostFile(file)
 	if err != nil {
 		return nil, err
@@ -60,56 +50,52 @@ func (s *Store) readTar(ctx context.Context, file string) ([]tree.Entry, error) 
 	if err != nil {
 		return nil, err
 	}
-	if method != "" {
-		digest, err := copyContent(io.Discard, content)
-		if err != nil {
-			return nil, err
-		}
-		dir, err := s.Cache.Derive(ctx, "inflated", digest, func(dir string) error {
-			return inflate(filepath.Join(dir, "plain.tar"), file, method)
-		})
-		if err != nil {
-			return nil, err
-		}
-		file = filepath.Join(dir, "plain.tar")
+	if method == decompress.None {
+		return listTar(file)
 	}
-	return listTar(file)
-}
-
-func inflate(to, from, method string) error {
-	in, err := os.Open(from)
+	digest, err := copyContent(io.Discard, content)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer in.Close()
-	var r io.Reader
-	switch method {
-	case "gzip":
-		if r, err = gzip.NewReader(in); err != nil {
-			return damaged(err)
-		}
-	case "zstd":
-		decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
+	return s.inflated(ctx, digest, func(to string) error {
+		packed, err := content.Open()
 		if err != nil {
 			return err
 		}
-		defer decoder.Close()
-		r = decoder
-	default:
-		r = bzip2.NewReader(in)
+		defer packed.Close()
+		plain, err := method.Open(packed)
+		if err != nil {
+			return damaged(err)
+		}
+		return save(to, plain)
+	})
+}
+
+// inflated returns the files of a plain archive in the cache. If that is not there, write makes it.
+func (s *Store) inflated(ctx context.Context, key any, write func(file string) error) (*tree.Tree, error) {
+	const name = "plain.tar"
+	dir, err := s.Cache.Derive(ctx, "inflated", key, func(dir string) error { return write(filepath.Join(dir, name)) })
+	if err != nil {
+		return nil, err
 	}
-	out, err := os.Create(to)
+	return listTar(filepath.Join(dir, name))
+}
+
+// save copies an archive to a file, and closes it.
+func save(file string, archive io.ReadCloser) error {
+	defer archive.Close()
+	out, err := os.Create(file)
 	if err != nil {
 		return err
 	}
 	defer out.Close()
-	switch _, err := io.CopyN(out, r, maxInflated); {
+	switch _, err := io.CopyN(out, archive, maxInflated); {
 	case err == nil:
 		return fmt.Errorf("it holds more than the limit of %d GiB", maxInflated>>30)
 	case !errors.Is(err, io.EOF):
 		return damaged(err)
 	}
-	return out.Sync()
+	return out.Close()
 }
 
 // damaged blames the archive for an error, unless that came from the host's disk.
@@ -117,11 +103,12 @@ func damaged(err error) error {
 	if _, ok := errors.AsType[*fs.PathError](err); ok {
 		return err
 	}
-	return fmt.Errorf("it is cut short, or is no tar archive that is plain or compressed with gzip, zstd or bzip2 (%w)", err)
+	return fmt.Errorf("it is cut short, or is no tar archive "+
+		"that is plain or compressed with gzip, zstd, xz or bzip2 (%w)", err)
 }
 
 // listTar returns the files, folders and links of a plain archive, at absolute paths.
-func listTar(file string) ([]tree.Entry, error) {
+func listTar(file string) (*tree.Tree, error) {
 	f, err := os.Open(file)
 	if err != nil {
 		return nil, err
@@ -132,7 +119,7 @@ func listTar(file string) ([]tree.Entry, error) {
 	for r := tar.NewReader(f); ; {
 		header, err := r.Next()
 		if errors.Is(err, io.EOF) {
-			return entries, nil
+			break
 		} else if err != nil {
 			return nil, damaged(err)
 		}
@@ -146,11 +133,19 @@ func listTar(file string) ([]tree.Entry, error) {
 			contents[name] = tree.Section(file, offset, header.Size)
 			entries = append(entries, tree.File(name, perm, contents[name], ""))
 		case tar.TypeLink:
-			entries = append(entries, tree.File(name, perm, contents[path.Clean("/"+header.Linkname)], ""))
+			content, ok := contents[path.Clean("/"+header.Linkname)]
+			if !ok {
+				return nil, fmt.Errorf("its hard link %s leads to %s, which is no file of it", name, header.Linkname)
+			}
+			contents[name], entries = content, append(entries, tree.File(name, perm, content, ""))
 		case tar.TypeDir:
 			entries = append(entries, tree.Dir(name, perm, ""))
 		case tar.TypeSymlink:
 			entries = append(entries, tree.Symlink(name, header.Linkname, ""))
 		}
 	}
+	// Flattened layers come newest first, so a file may come before the link that its path goes through.
+	slices.SortStableFunc(entries, func(a, b tree.Entry) int { return strings.Compare(a.Path, b.Path) })
+	files := tree.New()
+	return files, files.Put(entries...)
 }

@@ -1,4 +1,4 @@
-// Package keyscan finds a signing key in a file, also inside base64, tar, gzip, zstd and xz. It is there to catch
+// Package keyscan finds a signing key in a file, also inside base64, tar and compressed data. It is there to catch
 // accidents, and not a key that somebody has hidden.
 package keyscan
 
@@ -12,18 +12,15 @@ import (
 	"io"
 	"slices"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"github.com/mikelolasagasti/xz"
-
+	"kiln/image/input/decompress"
 	"kiln/internal/update"
 )
 
 const (
-	// seedMark is what precedes the seed in PKCS #8: Ed25519's OID, and the heads of two octet strings.
-	seedMark = "\x06\x03\x2b\x65\x70\x04\x22\x04\x20"
-	// minRun is the length of the mark and the seed in base64.
-	minRun = (len(seedMark) + ed25519.SeedSize) * 4 / 3
+	// keyMark is what precedes the key in PKCS #8: Ed25519's OID, and the heads of two octet strings.
+	keyMark = "\x06\x03\x2b\x65\x70\x04\x22\x04\x20"
+	// minRun is the length of the mark and the key in base64.
+	minRun = (len(keyMark) + ed25519.SeedSize) * 4 / 3
 	// maxDepth allows for a PEM file in a Secret in a chart's archive in a layer of a container image.
 	maxDepth = 10
 	// window is how much is searched at a time, and overlap how much of it is searched again with the next.
@@ -50,21 +47,15 @@ func (s search) stream(r io.Reader) bool {
 	}
 	in := bufio.NewReaderSize(r, 512)
 	head, _ := in.Peek(tarMagicAt + len(tarMagic))
-	switch {
-	case bytes.HasPrefix(head, []byte("\x1f\x8b\x08")):
-		plain, err := gzip.NewReader(in)
-		return err == nil && s.stream(plain)
-	case bytes.HasPrefix(head, []byte("\xfd7zXZ\x00")):
-		plain, err := xz.NewReader(in, 0)
-		return err == nil && s.stream(plain)
-	case bytes.HasPrefix(head, []byte("\x28\xb5\x2f\xfd")):
-		plain, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1))
+	if method := decompress.Detect(head); method != decompress.None {
+		plain, err := method.Open(in)
 		if err != nil {
 			return false
 		}
 		defer plain.Close()
 		return s.stream(plain)
-	case len(head) > tarMagicAt && string(head[tarMagicAt:]) == tarMagic:
+	}
+	if len(head) > tarMagicAt && string(head[tarMagicAt:]) == tarMagic {
 		return s.archive(tar.NewReader(in))
 	}
 	var data bytes.Buffer
@@ -92,7 +83,7 @@ func (s search) archive(members *tar.Reader) bool {
 
 func (s search) plain(data []byte) bool {
 	for {
-		_, data, _ = bytes.Cut(data, []byte(seedMark))
+		_, data, _ = bytes.Cut(data, []byte(keyMark))
 		if len(data) < ed25519.SeedSize {
 			return false
 		}

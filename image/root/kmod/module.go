@@ -3,7 +3,6 @@ package kmod
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
 	"debug/elf"
 	"errors"
@@ -14,10 +13,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/klauspost/compress/zstd"
-	"github.com/mikelolasagasti/xz"
 	"golang.org/x/sync/errgroup"
 
+	"kiln/image/input/decompress"
 	"kiln/image/root/tree"
 )
 
@@ -72,7 +70,7 @@ func Read(ctx context.Context, dir string, files []tree.Entry) ([]Module, error)
 }
 
 func (m *Module) read(content tree.Content) error {
-	data, err := unpack(content, path.Ext(m.Path))
+	data, err := unpack(content, m.Path)
 	if err != nil {
 		return err
 	}
@@ -122,28 +120,17 @@ func (m *Module) note(field string) {
 	}
 }
 
-func unpack(content tree.Content, ext string) ([]byte, error) {
+func unpack(content tree.Content, name string) ([]byte, error) {
 	file, err := content.Open()
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	var r io.Reader = file
-	switch ext {
-	case ".xz":
-		r, err = xz.NewReader(file, 0)
-	case ".gz":
-		r, err = gzip.NewReader(file)
-	case ".zst":
-		var decoder *zstd.Decoder
-		if decoder, err = zstd.NewReader(file, zstd.WithDecoderConcurrency(1)); err == nil {
-			defer decoder.Close()
-			r = decoder
-		}
-	}
+	r, err := decompress.ForFile(name).Open(file)
 	if err != nil {
 		return nil, err
 	}
+	defer r.Close()
 	data, err := io.ReadAll(io.LimitReader(r, maxModuleSize+1))
 	if len(data) > maxModuleSize {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxModuleSize>>20)

@@ -1,4 +1,4 @@
-package payload
+package distribution
 
 import (
 	"bytes"
@@ -129,14 +129,14 @@ func TestReleaseIsUnpackedAndPinned(t *testing.T) {
 	wantText(t, in.Lock.Changes(true), "add release stable "+testVersion)
 	server.Close()
 	result := must(Get(t.Context(), in))
-	if result.K3s.Version != testVersion || result.KubeVersion != "v1.36.4" || result.K3s.PauseImage != "" {
-		t.Errorf("got %+v for Kubernetes %s", result.K3s, result.KubeVersion)
+	if result.K3s.Version != testVersion || result.K3s.PauseImage != "" {
+		t.Errorf("got %+v", result.K3s)
 	}
 	root := rootOf(t, result.Entries)
 	k3s := program(elf.EM_AARCH64, "")
 	for path, want := range map[string]string{
-		"/usr/bin/kubectl": k3s, "/usr/bin/crictl": k3s, "/usr/bin/ctr": "ctr", binPath("bridge"): "cni", binPath("aux/iptables"): "nft",
-		binPath("flannel"): "", "/etc/passwd": "",
+		"/usr/bin/kubectl": k3s, "/usr/bin/crictl": k3s, "/usr/bin/ctr": "ctr", in.binPath("bridge"): "cni", in.binPath("aux/iptables"): "nft",
+		in.binPath("flannel"): "", "/etc/passwd": "",
 	} {
 		if got, _ := root.ReadFile(path); string(got) != want {
 			t.Errorf("%s holds %q, want %q", path, got, want)
@@ -266,4 +266,13 @@ func TestPackagedManifests(t *testing.T) {
 	wantText(t, string(must(root.ReadFile(layout.PackagedDir+"/coredns.yaml"))), `image: "kiln.local/coredns:v1.14.7" # %{CLUSTER_DNS}%`)
 	chart := "traefik-crd-38.0.201+up38.0.2.tgz"
 	wantText(t, string(must(root.ReadFile(layout.ChartsDir+"/"+chart))), "/k3s-charts/assets/traefik-crd/"+chart)
+}
+
+func TestAnOfflineBuildAsksNoChannel(t *testing.T) {
+	server := registrytest.Start(t)
+	server.Break(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { t.Errorf("%s was asked for", r.URL) })
+	in, _ := newInput(t, server.URL, spec.K3s{Source: "release"})
+	in.Cache.Offline = true
+	_, err := Get(t.Context(), in)
+	wantText(t, err, "leave out --offline")
 }

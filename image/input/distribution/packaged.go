@@ -1,4 +1,4 @@
-package payload
+package distribution
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"kiln/image/input/fetch"
@@ -33,8 +34,8 @@ var (
 
 // packaged returns the manifests that an official k3s would stage, and the charts that they name.
 func (in Input) packaged(ctx context.Context, dir string) ([]tree.Entry, error) {
-	names := []string{"rolebindings.yaml", "ccm.yaml"}
-	for _, c := range included(in.Spec) {
+	names := slices.Clone(in.Spec.Distribution().CoreManifests)
+	for _, c := range in.included() {
 		names = append(names, c.Manifests...)
 	}
 	var entries []tree.Entry

@@ -1,10 +1,11 @@
-// Package payload gets k3s, the programs that it runs and the chosen components' manifests, charts
-// and images, from whichever source the spec names.
-package payload
+// Package distribution gets k3s, the programs that it runs and the chosen components' manifests,
+// charts and images, from whichever source the spec names.
+package distribution
 
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -17,6 +18,7 @@ import (
 	"kiln/image/spec/lock"
 	"kiln/internal/manifest"
 	"kiln/internal/progress"
+	"kiln/k3s"
 	"kiln/k3s/recipe"
 )
 
@@ -41,8 +43,6 @@ type Result struct {
 	Entries []tree.Entry
 	K3s     manifest.K3s
 	Images  []oci.Image
-	// KubeVersion is like v1.35.1.
-	KubeVersion string
 }
 
 // Get returns k3s and the components that the spec lists.
@@ -60,9 +60,8 @@ func Get(ctx context.Context, in Input) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	result.Entries = append(result.Entries, commands(result.Entries)...)
+	result.Entries = append(result.Entries, in.commands(result.Entries)...)
 	result.K3s.Source, result.K3s.Flannel = in.Spec.K3s.Source, in.Spec.K3s.Flannel
-	result.KubeVersion, _, _ = strings.Cut(result.K3s.Version, "+")
 	slices.SortFunc(result.Images, func(a, b oci.Image) int { return strings.Compare(a.Name, b.Name) })
 	return result, nil
 }
@@ -76,3 +75,9 @@ func Image(ctx context.Context, in Input, name string) (oci.Image, error) {
 }
 
 func (in Input) hasFlannel() bool { return in.Spec.K3s.Flannel != "none" }
+
+func (in Input) included() []k3s.Component {
+	return in.Spec.Distribution().Included(in.Spec.Components)
+}
+
+func (in Input) binPath(name string) string { return path.Join(in.Spec.Distribution().BinDir, name) }

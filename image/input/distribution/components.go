@@ -1,4 +1,4 @@
-package payload
+package distribution
 
 import (
 	"errors"
@@ -17,7 +17,7 @@ import (
 // Check applies the rules of the catalogue that need no download.
 func Check(s *spec.Spec) diag.List {
 	var faults diag.List
-	for _, c := range included(s) {
+	for _, c := range s.Distribution().Included(s.Components) {
 		for _, need := range c.Needs {
 			if !slices.Contains(s.Components, need) {
 				faults.Errorf(s.At, "component %s needs %s; add that to components, and do not disable it in the baked-in config", c.Name, need)
@@ -36,10 +36,6 @@ func Check(s *spec.Spec) diag.List {
 	return faults
 }
 
-func included(s *spec.Spec) []k3s.Component {
-	return slices.DeleteFunc(k3s.Components(), func(c k3s.Component) bool { return !slices.Contains(s.Components, c.Name) })
-}
-
 // checkVersion refuses the components that a version of k3s does not have.
 func (in Input) checkVersion(version string) error {
 	match := versionPattern.FindStringSubmatch(version)
@@ -51,7 +47,7 @@ func (in Input) checkVersion(version string) error {
 		return diag.Errorf(in.Spec.K3s.At, "k3s %s is older than v1.%d, the oldest that kiln supports; "+
 			"set k3s.version to stable, or to a later release", version, oldestMinor)
 	}
-	for _, c := range included(in.Spec) {
+	for _, c := range in.included() {
 		if c.SinceMinor > minor {
 			err = errors.Join(err, diag.Errorf(in.Spec.At, "component %s came with k3s v1.%d, and this image has %s; remove it from components",
 				c.Name, c.SinceMinor, version))
@@ -63,7 +59,7 @@ func (in Input) checkVersion(version string) error {
 // wanted reports whether an official image belongs in the image. One that the catalogue does not
 // know does, as a newer k3s may need it.
 func (in Input) wanted(image string) bool {
-	return !slices.ContainsFunc(k3s.Omitted(in.Spec.Components), func(c k3s.Component) bool {
+	return !slices.ContainsFunc(in.Spec.Distribution().Omitted(in.Spec.Components), func(c k3s.Component) bool {
 		return slices.Contains(c.Images, registry.BaseName(image))
 	})
 }

@@ -1,4 +1,4 @@
-package payload
+package distribution
 
 import (
 	"bytes"
@@ -24,7 +24,7 @@ import (
 
 func (in Input) fromFile(ctx context.Context) (Result, error) {
 	file := in.forArch(in.Spec.K3s.Path)
-	program, err := hostProgram(binPath("k3s"), file)
+	program, err := hostProgram(in.Spec.Distribution().Program(), file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Result{}, diag.Errorf(in.Spec.K3s.At, "k3s.path %s does not exist", file)
 	} else if err != nil {
@@ -55,7 +55,7 @@ func (in Input) inspect(program tree.Content) (string, error) {
 	defer r.Close()
 	if info, err := buildinfo.Read(r); err == nil && strings.HasSuffix(info.Path, "/k3s/cmd/server") {
 		in.Progress.Warnf("%s: k3s.path is the program inside a release binary, which lacks the containerd shim and the CNI plugins; "+
-			"use the release's own file, or put those in %s with files", in.Spec.K3s.At, binPath(""))
+			"use the release's own file, or put those in %s with files", in.Spec.K3s.At, in.binPath(""))
 	}
 	found, err := findVersion(r)
 	switch stated := spelling(in.Spec.K3s.Version); {
@@ -129,7 +129,7 @@ func (in Input) airgapImages(ctx context.Context) ([]oci.Image, error) {
 	if !slices.ContainsFunc(images, func(i oci.Image) bool { return isPause(i.Name) }) {
 		in.Progress.Warnf("%s: k3s.airgap holds no pause image, so no pod starts until a node has pulled that", at)
 	}
-	for _, c := range included(in.Spec) {
+	for _, c := range in.included() {
 		ofComponent := func(i oci.Image) bool { return slices.Contains(c.Images, registry.BaseName(i.Name)) }
 		if len(c.Images) > 0 && !slices.ContainsFunc(images, ofComponent) {
 			in.Progress.Warnf("%s: k3s.airgap holds no image of %s, so nodes pull it", at, c.Name)

@@ -1,18 +1,13 @@
-package payload
+package distribution
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"path"
 	"regexp"
 	"strings"
-	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"kiln/image/input/fetch"
 	"kiln/internal/diag"
@@ -30,8 +25,6 @@ var (
 	// versionPattern matches a version of k3s, and captures the minor version of Kubernetes.
 	versionPattern = regexp.MustCompile(`^v1\.(\d{1,3})\.\d+(?:-rc\d+)?\+k3s(?:\d+|-[0-9a-f]{8})$`)
 	channelPattern = regexp.MustCompile(`^(stable|latest|testing|v1\.\d+(-testing)?)$`)
-
-	errNoChannel = errors.New("no such channel")
 )
 
 // spelling returns a version or a channel as k3s writes it. Users also copy it from image tags and URLs.
@@ -59,46 +52,18 @@ func (in Input) releaseVersion(ctx context.Context) (string, error) {
 	}
 	address := cmp.Or(in.mirror(), channelServer) + channelPath + wanted
 	version, err := in.Lock.Pin("release", wanted, func() (string, error) {
-		pauses := backoff.NewConstantBackOff(cmp.Or(in.Fetch.Pause, time.Second))
-		return backoff.Retry(ctx, func() (string, error) { return askChannel(ctx, address) }, backoff.WithBackOff(pauses), backoff.WithMaxTries(3))
+		// A channel redirects to the page of its release.
+		page, err := in.Fetch.Redirect(ctx, address, func(p string) bool { return versionPattern.MatchString(path.Base(p)) })
+		if err == nil && page == "" {
+			err = errors.New("its answer names no release")
+		}
+		return path.Base(page), err
 	})
 	switch {
-	case errors.Is(err, errNoChannel):
+	case errors.Is(err, fetch.ErrNotFound):
 		return "", diag.Errorf(in.Spec.K3s.At, "k3s has no channel %s at %s; try stable", wanted, fetch.Redact(address))
 	case err != nil:
 		return "", fmt.Errorf("cannot ask %s for the release: %w; %s", fetch.Redact(address), err, elsewhere)
 	}
 	return version, nil
-}
-
-// askChannel reads a release from the address of its page, to which a channel redirects.
-func askChannel(ctx context.Context, address string) (string, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
-		return "", backoff.Permanent(errors.New("it is not a valid URL"))
-	}
-	var version string
-	client := http.Client{Timeout: 20 * time.Second, CheckRedirect: func(next *http.Request, via []*http.Request) error {
-		if last := path.Base(next.URL.Path); versionPattern.MatchString(last) {
-			version = last
-		}
-		if version != "" || len(via) > 5 {
-			return http.ErrUseLastResponse
-		}
-		return nil
-	}}
-	resp, err := client.Do(req)
-	if cause, ok := errors.AsType[*url.Error](err); ok {
-		return "", fmt.Errorf("it is unreachable (%w)", cause.Err)
-	} else if err != nil {
-		return "", err
-	}
-	defer resp.Body.Close()
-	switch {
-	case version != "":
-		return version, nil
-	case resp.StatusCode == http.StatusNotFound:
-		return "", backoff.Permanent(errNoChannel)
-	}
-	return "", fmt.Errorf("it answers %d %s and names no release", resp.StatusCode, http.StatusText(resp.StatusCode))
 }

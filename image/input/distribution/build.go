@@ -1,4 +1,4 @@
-package payload
+package distribution
 
 import (
 	"context"
@@ -54,20 +54,20 @@ func (in Input) fromBuild(ctx context.Context) (Result, error) {
 	return result, nil
 }
 
-// programs returns the files of K3sBinDir, given the folder of the compiled k3s.
+// programs returns the files of the distribution's BinDir, given the folder of the compiled k3s.
 func (in Input) programs(ctx context.Context, k3sDir string) ([]tree.Entry, error) {
-	k3s, err := hostProgram(binPath("k3s"), filepath.Join(k3sDir, "server"))
+	server, err := hostProgram(in.Spec.Distribution().Program(), filepath.Join(k3sDir, "server"))
 	if err != nil {
 		return nil, err
 	}
-	entries := []tree.Entry{k3s, tree.Symlink(binPath("containerd"), "k3s", origin)}
+	entries := []tree.Entry{server, tree.Symlink(in.binPath("containerd"), path.Base(server.Path), origin)}
 	for _, tool := range recipe.Tools(in.hasFlannel()) {
 		dir, err := in.compile(ctx, tool)
 		if err != nil {
 			return nil, err
 		}
 		for _, pkg := range tool.Packages {
-			entry, err := hostProgram(binPath(path.Base(pkg)), filepath.Join(dir, path.Base(pkg)))
+			entry, err := hostProgram(in.binPath(path.Base(pkg)), filepath.Join(dir, path.Base(pkg)))
 			if err != nil {
 				return nil, err
 			}

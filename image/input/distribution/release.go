@@ -1,4 +1,4 @@
-package payload
+package distribution
 
 import (
 	"cmp"
@@ -83,7 +83,7 @@ func (in Input) imageList(ctx context.Context, version string) ([]byte, error) {
 
 func isPause(image string) bool { return strings.HasSuffix(registry.BaseName(image), "pause") }
 
-// releasePrograms moves /bin of the official image to K3sBinDir.
+// releasePrograms moves /bin of the official image to the distribution's BinDir.
 func (in Input) releasePrograms(ctx context.Context, version string) ([]tree.Entry, error) {
 	image := releaseImage + ":" + strings.ReplaceAll(version, "+", "-")
 	files, err := in.OCI.Files(ctx, image, in.Arch)
@@ -102,9 +102,9 @@ func (in Input) releasePrograms(ctx context.Context, version string) ([]tree.Ent
 		if e.Path == "/bin/flannel" && !in.hasFlannel() {
 			continue
 		}
-		e.Path, e.Origin = binPath(strings.TrimPrefix(e.Path, "/bin/")), origin
+		e.Path, e.Origin = in.binPath(strings.TrimPrefix(e.Path, "/bin/")), origin
 		if target, ok := strings.CutPrefix(e.Link, "/bin/"); ok {
-			e.Link = binPath(target)
+			e.Link = in.binPath(target)
 		}
 		// The script picks a backend by rewriting these links, which a read-only root does not allow.
 		if path.Base(e.Link) == "iptables-detect.sh" {
