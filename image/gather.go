@@ -15,8 +15,8 @@ import (
 
 	"kiln/boards"
 	"kiln/image/input/debian"
+	"kiln/image/input/distribution"
 	"kiln/image/input/oci"
-	"kiln/image/input/payload"
 	"kiln/image/input/registry"
 	"kiln/image/root/addon"
 	"kiln/image/root/rootfs"
@@ -27,9 +27,6 @@ import (
 	"kiln/internal/manifest"
 	"kiln/overlay"
 )
-
-// ownOrigin names kiln in a message about two inputs that claim one path.
-const ownOrigin = "kiln"
 
 // parts is all that goes onto one board's disk.
 type parts struct {
@@ -94,7 +91,7 @@ func (b *builder) assemble(ctx context.Context, p *parts, packages []debian.Pack
 	if err != nil {
 		return nil, err
 	}
-	if err := p.Root.Add(tree.File(layout.ManifestFile, 0o644, tree.Bytes(text), ownOrigin)); err != nil {
+	if err := p.Root.Add(tree.File(layout.ManifestFile, 0o644, tree.Bytes(text), tree.Own)); err != nil {
 		return nil, err
 	}
 	return p, p.Initramfs.Add(initProgram)
@@ -120,9 +117,9 @@ func (b *builder) ownFiles(ctx context.Context, arch string) (entries []tree.Ent
 	}
 	for _, file := range files {
 		if file.Link != "" {
-			entries = append(entries, tree.Symlink(file.Path, file.Link, ownOrigin))
+			entries = append(entries, tree.Symlink(file.Path, file.Link, tree.Own))
 		} else {
-			entries = append(entries, tree.File(file.Path, file.Mode, tree.Bytes(file.Content), ownOrigin))
+			entries = append(entries, tree.File(file.Path, file.Mode, tree.Bytes(file.Content), tree.Own))
 		}
 	}
 	if b.baked.Data != nil {
@@ -137,15 +134,15 @@ func (b *builder) ownFiles(ctx context.Context, arch string) (entries []tree.Ent
 		return nil, initProgram, err
 	}
 	first, err := tree.HostFile(filepath.Join(dir, "kiln-init"))
-	return append(entries, tree.File(layout.NodeProgram, 0o755, node, ownOrigin)), tree.File("/init", 0o755, first, ownOrigin), err
+	return append(entries, tree.File(layout.NodeProgram, 0o755, node, tree.Own)), tree.File("/init", 0o755, first, tree.Own), err
 }
 
 // clusterFiles returns k3s, the addons and the container images, and records them in m.
 func (b *builder) clusterFiles(ctx context.Context, m *manifest.Manifest) ([]tree.Entry, error) {
-	sources := payload.Input{
+	sources := distribution.Input{
 		Spec: b.spec, Arch: m.Arch, Cache: b.cache, Lock: b.lock, Fetch: b.fetch, Debian: b.debian, OCI: b.oci, Progress: b.progress,
 	}
-	core, err := payload.Get(ctx, sources)
+	core, err := distribution.Get(ctx, sources)
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +169,7 @@ func (b *builder) clusterFiles(ctx context.Context, m *manifest.Manifest) ([]tre
 
 // preload adds the spec's images and the addons' to the components'. Local files come first, so
 // that they can supply an image that is named elsewhere.
-func preload(ctx context.Context, sources payload.Input, images []oci.Image, ofAddons []spec.Image) ([]oci.Image, error) {
+func preload(ctx context.Context, sources distribution.Input, images []oci.Image, ofAddons []spec.Image) ([]oci.Image, error) {
 	index := func(name string) int {
 		return slices.IndexFunc(images, func(image oci.Image) bool { return image.Name == name })
 	}
@@ -180,7 +177,7 @@ func preload(ctx context.Context, sources payload.Input, images []oci.Image, ofA
 		if item.Path == "" {
 			continue
 		}
-		loaded, err := sources.OCI.Load(ctx, item, sources.Arch)
+		loaded, err := sources.OCI.Load(ctx, string(item.Path), item.Name, sources.Arch)
 		if err != nil {
 			return nil, diag.At(item.At, err)
 		}
@@ -203,7 +200,7 @@ func preload(ctx context.Context, sources payload.Input, images []oci.Image, ofA
 		if index(ref.String()) >= 0 {
 			continue
 		}
-		image, err := payload.Image(ctx, sources, item.Name)
+		image, err := distribution.Image(ctx, sources, item.Name)
 		if err != nil {
 			return nil, diag.At(item.At, err)
 		}

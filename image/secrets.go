@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/image/input/debian"
 	"kiln/image/root/keyscan"
 	"kiln/image/root/tree"
 	"kiln/image/spec"
@@ -50,7 +51,7 @@ func (b *builder) refuseSigningKey(ctx context.Context, p *parts, keyFile string
 	args := tree.File("the command line", 0o644, tree.Text(strings.Join(b.spec.Kernel.Args, " ")), "kernel.args")
 	for _, e := range append(p.Root.Under("/"), args) {
 		// These come from nothing of the user's.
-		if e.Origin == ownOrigin || e.Origin == "k3s" || strings.HasPrefix(e.Origin, "package ") {
+		if e.Origin == tree.Own || e.Origin == "k3s" || strings.HasPrefix(e.Origin, debian.Origin("")) {
 			continue
 		}
 		search := func(string) error { return searchForKey(ctx, e, keys) }

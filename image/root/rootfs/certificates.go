@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 
+	"kiln/image/input/debian"
 	"kiln/image/root/tree"
 )
 
@@ -34,7 +35,7 @@ func (a *assembly) addCertificates() error {
 		bundle = append(bundle, certificates...)
 	}
 	a.Root.Remove(debianCertificates)
-	return a.Root.Put(tree.File(certificateBundle, 0o644, tree.Bytes(bundle), originOf("ca-certificates")))
+	return a.Root.Put(tree.File(certificateBundle, 0o644, tree.Bytes(bundle), debian.Origin("ca-certificates")))
 }
 
 func certificatesIn(data []byte) []byte {

@@ -52,14 +52,14 @@ func (a *assembly) addDefaults() error {
 	}
 	entries = append(entries, a.alternativeLinks()...)
 	entries = append(entries,
-		tree.File("/etc/machine-id", 0o444, tree.Text(""), Origin),
-		text("/etc/environment", ""), text("/etc/fstab", ""), text("/etc/subuid", ""), text("/etc/subgid", ""),
-		tree.Symlink("/etc/default/locale", "../locale.conf", Origin),
-		tree.Symlink("/etc/localtime", "../usr/share/zoneinfo/Etc/UTC", Origin),
-		tree.Symlink("/etc/mtab", "../proc/self/mounts", Origin),
-		tree.Symlink("/etc/resolv.conf", "../run/systemd/resolve/stub-resolv.conf", Origin))
+		tree.File("/etc/machine-id", 0o444, tree.Text(""), tree.Own),
+		tree.OwnFile("/etc/environment", ""), tree.OwnFile("/etc/fstab", ""), tree.OwnFile("/etc/subuid", ""), tree.OwnFile("/etc/subgid", ""),
+		tree.Symlink("/etc/default/locale", "../locale.conf", tree.Own),
+		tree.Symlink("/etc/localtime", "../usr/share/zoneinfo/Etc/UTC", tree.Own),
+		tree.Symlink("/etc/mtab", "../proc/self/mounts", tree.Own),
+		tree.Symlink("/etc/resolv.conf", "../run/systemd/resolve/stub-resolv.conf", tree.Own))
 	for _, dir := range []string{"/usr/local/bin", "/usr/local/sbin", layout.StateMount, layout.BootMount, layout.ConfigMount} {
-		entries = append(entries, tree.Dir(dir, 0o755, Origin))
+		entries = append(entries, tree.Dir(dir, 0o755, tree.Own))
 	}
 	for _, e := range entries {
 		if _, taken := a.Root.Lstat(e.Path); !taken {
@@ -79,7 +79,7 @@ func defaultFiles() ([]tree.Entry, error) {
 			return err
 		}
 		data, err := defaults.ReadFile(name)
-		entries = append(entries, text(strings.TrimPrefix(name, "defaults"), string(data)))
+		entries = append(entries, tree.OwnFile(strings.TrimPrefix(name, "defaults"), string(data)))
 		return err
 	})
 	return entries, err
@@ -90,7 +90,7 @@ func (a *assembly) alternativeLinks() []tree.Entry {
 	link := func(name string, targets ...string) {
 		for _, target := range targets {
 			if a.has(path.Join(path.Dir(name), target)) {
-				links = append(links, tree.Symlink(name, target, Origin))
+				links = append(links, tree.Symlink(name, target, tree.Own))
 				return
 			}
 		}
@@ -124,5 +124,5 @@ func (a *assembly) nameRelease() error {
 		b.WriteString(line)
 	}
 	fmt.Fprintf(&b, "VARIANT_ID=kiln\nIMAGE_ID=\"%s\"\nIMAGE_VERSION=\"%s\"\n", name, version)
-	return a.Root.Put(text(file, b.String()))
+	return a.Root.Put(tree.OwnFile(file, b.String()))
 }

@@ -5,9 +5,15 @@ import (
 	"slices"
 
 	"kiln/image/root/tree"
+	"kiln/image/spec"
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 )
+
+// alwaysPersisted returns the paths under /etc that live on state whether or not the spec lists them.
+func alwaysPersisted(s *spec.Spec) []string {
+	return append(s.Distribution().Persisted(), "/etc/iscsi")
+}
 
 // moveToFactory leaves empty mount points for all that lives on state, and keeps what they held for
 // the node to copy there.
@@ -17,7 +23,7 @@ func (a *assembly) moveToFactory() error {
 			return diag.Errorf(a.Spec.Places.At("persist[%d]", i), "cannot persist %s: it is a symbolic link, or behind one; name a real file or folder", name)
 		}
 	}
-	for _, name := range sortedSet(slices.Concat(layout.AlwaysPersisted, a.Spec.Persist)) {
+	for _, name := range sortedSet(slices.Concat(alwaysPersisted(a.Spec), a.Spec.Persist)) {
 		if name = path.Clean(name); !slices.ContainsFunc(a.Persist, func(dir string) bool { return within(name, dir) }) {
 			a.Persist = append(a.Persist, name)
 		}
@@ -25,7 +31,7 @@ func (a *assembly) moveToFactory() error {
 	for _, name := range slices.Concat(layout.StateDirs, a.Persist) {
 		top, ok := a.Root.Lstat(name)
 		if !ok {
-			top = tree.Dir(name, 0o755, Origin)
+			top = tree.Dir(name, 0o755, tree.Own)
 		}
 		moved := append([]tree.Entry{top}, a.Root.Under(name)...)
 		for i := range moved {

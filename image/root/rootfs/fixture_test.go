@@ -61,7 +61,7 @@ func newFixture(t *testing.T) *fixture {
 
 func (f *fixture) install(name string, entries ...tree.Entry) {
 	for i := range entries {
-		entries[i].Origin = originOf(name)
+		entries[i].Origin = debian.Origin(name)
 	}
 	f.Packages = append(f.Packages, debian.Package{Name: name, Version: "1", Date: time.Unix(int64(len(name)), 0), Entries: entries})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"kiln/boards"
+	"kiln/image/input/debian"
 	"kiln/image/root/tree"
 )
 
@@ -126,7 +127,7 @@ func (a *assembly) addMicrocode() error {
 				return err
 			}
 			if len(joined) > 0 {
-				files = append(files, tree.File(vendor[1], 0o644, tree.Bytes(joined), originOf(pkg)))
+				files = append(files, tree.File(vendor[1], 0o644, tree.Bytes(joined), debian.Origin(pkg)))
 			}
 		}
 		if len(files) == 0 {

@@ -71,3 +71,5 @@ func write(t *testing.T, root string, entries []tree.Entry) {
 		}
 	}
 }
+
+var text = tree.OwnFile

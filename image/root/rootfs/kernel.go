@@ -122,7 +122,7 @@ func (a *assembly) readModules(ctx context.Context) (*kmod.Set, error) {
 }
 
 func (a *assembly) readCached(ctx context.Context, origin string, files []tree.Entry) ([]kmod.Module, error) {
-	i := slices.IndexFunc(a.Input.Packages, func(p debian.Package) bool { return originOf(p.Name) == origin })
+	i := slices.IndexFunc(a.Input.Packages, func(p debian.Package) bool { return debian.Origin(p.Name) == origin })
 	if i < 0 || a.Cache == nil {
 		return kmod.Read(ctx, a.moduleDir(), files)
 	}
@@ -197,8 +197,8 @@ func (a *assembly) loadAtBoot(all, early *kmod.Set) ([]string, error) {
 		return nil, err
 	}
 	return requested, a.Root.Put(
-		text("/usr/lib/modules-load.d/kiln-spec.conf", load.String()),
-		text("/usr/lib/modprobe.d/kiln-spec.conf", options.String()))
+		tree.OwnFile("/usr/lib/modules-load.d/kiln-spec.conf", load.String()),
+		tree.OwnFile("/usr/lib/modprobe.d/kiln-spec.conf", options.String()))
 }
 
 // checkParameters warns of parameters for a module that is running before modprobe.d is read.
@@ -250,7 +250,7 @@ func (a *assembly) fillInitramfs(early *kmod.Set) error {
 	}
 	indexes := early.TextIndexes()
 	for _, name := range []string{"modules.dep", "modules.alias", "modules.softdep", "modules.builtin"} {
-		entries = append(entries, text(dir+name, string(indexes[name])))
+		entries = append(entries, tree.OwnFile(dir+name, string(indexes[name])))
 	}
 	return a.Initramfs.Add(entries...)
 }
@@ -274,7 +274,7 @@ func (a *assembly) keepModules(all *kmod.Set, needed []string) error {
 	}
 	for _, indexes := range []map[string][]byte{kept.TextIndexes(), kept.BinaryIndexes()} {
 		for name, data := range indexes {
-			if err := a.Root.Put(tree.File(a.moduleDir()+"/"+name, 0o644, tree.Bytes(data), Origin)); err != nil {
+			if err := a.Root.Put(tree.File(a.moduleDir()+"/"+name, 0o644, tree.Bytes(data), tree.Own)); err != nil {
 				return err
 			}
 		}

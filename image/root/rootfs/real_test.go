@@ -20,6 +20,7 @@ import (
 	"kiln/image/input/fetch"
 	"kiln/image/root/kmod"
 	"kiln/image/root/tree"
+	"kiln/image/root/units"
 	"kiln/image/spec"
 	"kiln/image/spec/lock"
 )
@@ -146,5 +147,5 @@ func TestNoBoardConflictsWithAnotherTimeDaemon(t *testing.T) {
 		}
 	}
 	root := fromDebian(t, "vm-amd64", spec.Spec{Packages: []string{"chrony"}}).Root
-	wantPresence(t, root, map[string]bool{adminUnits + "/multi-user.target.wants/chrony.service": true})
+	wantPresence(t, root, map[string]bool{units.AdminDir + "/multi-user.target.wants/chrony.service": true})
 }

@@ -9,13 +9,11 @@ import (
 	"kiln/boards"
 	"kiln/image/input/cache"
 	"kiln/image/input/debian"
+	"kiln/image/root/accounts"
 	"kiln/image/root/tree"
 	"kiln/image/spec"
 	"kiln/internal/manifest"
 )
-
-// Origin is the origin of kiln's own entries. Those under /etc replace a package's.
-const Origin = "kiln"
 
 // Input is what a root is made from.
 type Input struct {
@@ -24,6 +22,7 @@ type Input struct {
 	// Packages are those that Request asks for.
 	Packages []debian.Package
 	// Extra holds all that is not Debian's or the user's: the overlay, k3s, images and addons.
+	// kiln's own entries under /etc replace a package's.
 	Extra []tree.Entry
 	// Cache keeps what is read from the kernel's modules. It may be nil.
 	Cache *cache.Cache
@@ -78,7 +77,7 @@ func Assemble(ctx context.Context, in Input) (*Result, error) {
 		// and modules count in the steps between, then so that they have the last word.
 		a.readUserFiles,
 		a.layUserFiles,
-		a.addAccounts,
+		func() error { return accounts.Add(a.Root, in.Packages) },
 		a.addCertificates,
 		a.enableUnits,
 		func() error { return a.addKernel(ctx) },
@@ -102,17 +101,12 @@ func (a *assembly) listPackages() {
 		sizes[e.Origin] += e.Content.Size
 	}
 	for _, p := range a.Input.Packages {
-		a.Result.Packages = append(a.Result.Packages, manifest.Package{Name: p.Name, Version: p.Version, Size: sizes[originOf(p.Name)]})
+		a.Result.Packages = append(a.Result.Packages, manifest.Package{Name: p.Name, Version: p.Version, Size: sizes[debian.Origin(p.Name)]})
 		if p.Date.After(a.Date) {
 			a.Date = p.Date
 		}
 	}
 }
-
-func originOf(pkg string) string { return "package " + pkg }
-
-// text returns a file of kiln's that all may read.
-func text(name, content string) tree.Entry { return tree.File(name, 0o644, tree.Text(content), Origin) }
 
 func (a *assembly) has(name string) bool {
 	_, ok := a.Root.Stat(name)

@@ -15,12 +15,14 @@ import (
 	"kiln/boards"
 	"kiln/image/input/cache"
 	"kiln/image/input/debian"
+	"kiln/image/root/accounts"
 	"kiln/image/root/tree"
+	"kiln/image/root/units"
 	"kiln/internal/layout"
 )
 
 func TestRefusals(t *testing.T) {
-	unit := func(name string) tree.Entry { return text(vendorUnits+"/"+name, "[Install]\nWantedBy=a.target\n") }
+	unit := func(name string) tree.Entry { return text(units.VendorDir+"/"+name, "[Install]\nWantedBy=a.target\n") }
 	for want, arrange := range map[string]func(*fixture){
 		"package a and package b both supply /usr/bin/x": func(f *fixture) {
 			f.install("a", text("/bin/x", "a"))
@@ -59,7 +61,7 @@ func TestRefusals(t *testing.T) {
 		},
 		"it is masked": func(f *fixture) {
 			f.install("a", unit("a.service"))
-			f.files(tree.Symlink(adminUnits+"/a.service", "/dev/null", ""))
+			f.files(tree.Symlink(units.AdminDir+"/a.service", "/dev/null", ""))
 			f.Spec.Services = []string{"a"}
 		},
 	} {
@@ -77,18 +79,18 @@ func TestUserFilesHaveTheLastWordAndNoUmask(t *testing.T) {
 	f.files(
 		tree.File("/etc/motd", 0o600, tree.Text("mine"), ""), tree.File("/bin/tool", 0o700, tree.Text("#!/bin/sh"), ""),
 		tree.File("/etc/shadow", 0o666, tree.Text("own"), ""), tree.Symlink("/etc/link", "/etc/hostname", ""),
-		text("/root/note", ""), text(loginHome+"/.profile", "own"), text("/.git/HEAD", ""), text("/etc/empty/.gitkeep", ""))
+		text("/root/note", ""), text(accounts.LoginHome+"/.profile", "own"), text("/.git/HEAD", ""), text("/etc/empty/.gitkeep", ""))
 	root := f.assemble().Root
 	wantText(t, root, "/etc/motd", "mine")
 	wantText(t, root, "/etc/shadow", "own")
-	wantText(t, root, layout.FactoryDir+loginHome+"/.profile", "own")
+	wantText(t, root, layout.FactoryDir+accounts.LoginHome+"/.profile", "own")
 	wantMode(t, root, "/etc/motd", 0o644, 0, 0)
 	wantMode(t, root, "/usr/bin/tool", 0o755, 0, 0)
 	wantMode(t, root, "/etc/shadow", 0o640, 0, 42)
 	wantMode(t, root, "/bin", fs.ModeSymlink|0o777, 0, 0)
 	wantMode(t, root, "/etc/link", fs.ModeSymlink|0o777, 0, 0)
 	wantMode(t, root, layout.FactoryDir+"/root", fs.ModeDir|0o700, 0, 0)
-	wantMode(t, root, layout.FactoryDir+loginHome+"/.profile", 0o644, 1000, 1000)
+	wantMode(t, root, layout.FactoryDir+accounts.LoginHome+"/.profile", 0o644, 1000, 1000)
 	wantPresence(t, root, map[string]bool{"/.git": false, "/etc/empty": true, "/etc/empty/.gitkeep": false})
 }
 
@@ -97,7 +99,8 @@ func TestStateIsMovedToTheFactory(t *testing.T) {
 	f.install("a", text("/var/lib/a/db", "db"), text("/etc/iscsi/iscsid.conf", "conf"), text("/etc/one.conf", "one"))
 	f.Spec.Persist = []string{"/etc/one.conf", "/etc/new", "/etc/iscsi/nodes"}
 	r := f.assemble()
-	if want := sortedSet(append([]string{"/etc/new", "/etc/one.conf"}, layout.AlwaysPersisted...)); !slices.Equal(r.Persist, want) {
+	want := strings.Fields("/etc/cni /etc/iscsi /etc/new /etc/one.conf /etc/rancher/k3s /etc/rancher/node")
+	if !slices.Equal(r.Persist, want) {
 		t.Errorf("persists %q, want %q", r.Persist, want)
 	}
 	for _, name := range slices.Concat(layout.StateDirs, r.Persist) {
@@ -156,31 +159,31 @@ func TestIDsDoNotDependOnOtherPackages(t *testing.T) {
 
 func TestEnablingAgreesWithSystemctl(t *testing.T) {
 	f := newFixture(t)
-	units := []tree.Entry{
+	packaged := []tree.Entry{
 		text("/lib/systemd/system/a.service", "[Unit]\nWantedBy=no.target\n[Install]\nWantedBy = x.target \\\n y.target\n#Alias=no.service\nAlias=b.service\nAlso=a.socket\n"),
 		text("/lib/systemd/system/a.socket", "[Install]\nRequiredBy=sockets.target\nAlso=a.service\n"),
 		text("/lib/systemd/system/t@.service", "[Install]\nWantedBy=%p-%i.target\nDefaultInstance=one\n"),
 		text("/lib/systemd/system/static.service", "[Service]\n"),
 	}
 	own := []tree.Entry{
-		text(adminUnits+"/own.timer", "[Install]\r\nWantedBy=old.target\r\n"),
-		text(adminUnits+"/own.timer.d/x.conf", "[Install]\nWantedBy=\nWantedBy=timers.target\n"),
+		text(units.AdminDir+"/own.timer", "[Install]\r\nWantedBy=old.target\r\n"),
+		text(units.AdminDir+"/own.timer.d/x.conf", "[Install]\nWantedBy=\nWantedBy=timers.target\n"),
 	}
-	f.install("a", units...)
+	f.install("a", packaged...)
 	f.files(own...)
 	f.Spec.Services = []string{"a", "t@.service", "t@two", "own.timer", "static.service"}
 	r := f.assemble()
 	dir := t.TempDir()
-	write(t, dir, append(units, own...))
+	write(t, dir, append(packaged, own...))
 	run(t, "systemctl", append([]string{"--root", dir, "enable"}, f.Spec.Services...)...)
 	var got []string
-	for _, e := range r.Root.Under(adminUnits) {
+	for _, e := range r.Root.Under(units.AdminDir) {
 		if e.IsLink() && !slices.Contains(baseUnits, filepath.Base(e.Path)) {
-			got = append(got, strings.TrimPrefix(e.Path, adminUnits+"/")+">"+filepath.Base(e.Link))
+			got = append(got, strings.TrimPrefix(e.Path, units.AdminDir+"/")+">"+filepath.Base(e.Link))
 		}
 	}
 	var want []string
-	for line := range strings.Lines(run(t, "find", dir+adminUnits, "-type", "l", "-printf", `%P %l\n`)) {
+	for line := range strings.Lines(run(t, "find", dir+units.AdminDir, "-type", "l", "-printf", `%P %l\n`)) {
 		name, target, _ := strings.Cut(strings.TrimSpace(line), " ")
 		want = append(want, name+">"+filepath.Base(target))
 	}

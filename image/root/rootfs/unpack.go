@@ -13,16 +13,16 @@ import (
 // skeleton returns a tree with the links that packages' paths go through.
 func skeleton(arch string) (*tree.Tree, error) {
 	entries := []tree.Entry{
-		tree.Dir("/run/lock", 0o755, Origin),
-		tree.Symlink("/var/run", "../run", Origin),
-		tree.Symlink("/var/lock", "../run/lock", Origin),
+		tree.Dir("/run/lock", 0o755, tree.Own),
+		tree.Symlink("/var/run", "../run", tree.Own),
+		tree.Symlink("/var/lock", "../run/lock", tree.Own),
 	}
 	merged := []string{"bin", "sbin", "lib"}
 	if arch == "amd64" {
 		merged = append(merged, "lib64")
 	}
 	for _, name := range merged {
-		entries = append(entries, tree.Dir("/usr/"+name, 0o755, Origin), tree.Symlink("/"+name, "usr/"+name, Origin))
+		entries = append(entries, tree.Dir("/usr/"+name, 0o755, tree.Own), tree.Symlink("/"+name, "usr/"+name, tree.Own))
 	}
 	t := tree.New()
 	return t, t.Add(entries...)
@@ -43,7 +43,7 @@ func (a *assembly) unpack() (err error) {
 		whole := names(a.Spec.Packages, p.Name)
 		onlyLicence := names(borrowed, p.Name) && !names(named, p.Name)
 		for _, e := range p.Entries {
-			e.Origin = originOf(p.Name)
+			e.Origin = debian.Origin(p.Name)
 			if !isLicence(e) && (onlyLicence || pruned(e.Path, p.Name, whole)) {
 				continue
 			}
@@ -85,8 +85,8 @@ func isLicence(e tree.Entry) bool {
 func (a *assembly) addExtra() error {
 	for _, e := range a.Extra {
 		lay := a.Root.Add
-		if old, taken := a.Root.Lstat(e.Path); taken && e.Origin == Origin && !e.Mode.IsDir() && !old.Mode.IsDir() &&
-			(old.Origin == Origin || strings.HasPrefix(e.Path, "/etc/")) {
+		if old, taken := a.Root.Lstat(e.Path); taken && e.Origin == tree.Own && !e.Mode.IsDir() && !old.Mode.IsDir() &&
+			(old.Origin == tree.Own || strings.HasPrefix(e.Path, "/etc/")) {
 			lay = a.Root.Put
 		}
 		if err := lay(e); err != nil {

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 
+	"kiln/image/root/accounts"
 	"kiln/image/root/tree"
 	"kiln/internal/diag"
 	"kiln/internal/layout"
@@ -95,7 +96,7 @@ func (a *assembly) readUserFile(dir, file string, d fs.DirEntry) error {
 			e.Mode &= 0o700
 		}
 	}
-	if within(name, loginHome) {
+	if within(name, accounts.LoginHome) {
 		e.UID, e.GID = layout.LoginID, layout.LoginID
 	}
 	a.userFiles = append(a.userFiles, e)

@@ -21,6 +21,12 @@ type Entry struct {
 	Origin   string  // who supplied it, for messages: "package bash", "k3s"
 }
 
+// Own is the origin of what kiln itself supplies.
+const Own = "kiln"
+
+// OwnFile returns a file of kiln's that all may read.
+func OwnFile(name, text string) Entry { return File(name, 0o644, Text(text), Own) }
+
 // File returns a regular file that root owns.
 func File(name string, perm fs.FileMode, content Content, origin string) Entry {
 	return Entry{Path: name, Mode: perm, Content: content, Origin: origin}

@@ -1,4 +1,5 @@
-package rootfs
+// Package accounts does the work of systemd-sysusers and adduser: it gives a root its users and groups.
+package accounts
 
 import (
 	"cmp"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/image/input/debian"
 	"kiln/image/root/tree"
 	"kiln/internal/layout"
 )
@@ -40,8 +42,8 @@ type group struct {
 	members []string
 }
 
-// accounts is /etc/passwd and /etc/group.
-type accounts struct {
+// database is /etc/passwd and /etc/group.
+type database struct {
 	users  map[string]user
 	groups map[string]*group
 }
@@ -57,7 +59,7 @@ func taken(kind, name, other string, id int) error {
 	return fmt.Errorf("the %ss %s and %s would both have id %d; give one its own id in a file under /etc/sysusers.d in files", kind, other, name, id)
 }
 
-func (db *accounts) addGroup(name string, gid int) error {
+func (db *database) addGroup(name string, gid int) error {
 	if db.groups[name] != nil {
 		return nil
 	}
@@ -70,7 +72,7 @@ func (db *accounts) addGroup(name string, gid int) error {
 	return nil
 }
 
-func (db *accounts) addUser(name string, u user) error {
+func (db *database) addUser(name string, u user) error {
 	for other, o := range db.users {
 		if o.uid == u.uid {
 			return taken("user", name, other, u.uid)
@@ -80,33 +82,37 @@ func (db *accounts) addUser(name string, u user) error {
 	return nil
 }
 
-func (a *assembly) addAccounts() error {
-	db := &accounts{users: map[string]user{}, groups: map[string]*group{}}
-	lines, err := a.sysusersLines()
+// Add writes the accounts that a root's sysusers.d and its packages ask for, and gives their files to them.
+func Add(root *tree.Tree, packages []debian.Package) error {
+	db := &database{users: map[string]user{}, groups: map[string]*group{}}
+	lines, err := sysusersLines(root, packages)
 	if err != nil {
 		return err
 	}
 	if err := db.apply(lines); err != nil {
 		return err
 	}
-	return cmp.Or(a.Root.Put(db.files()...), a.setOwners(db), a.addHome())
+	return cmp.Or(root.Put(db.files()...), db.setOwners(root, packages), addHome(root))
 }
 
-func (db *accounts) files() []tree.Entry {
+func (db *database) files() []tree.Entry {
 	var passwd, shadow, groups, gshadow strings.Builder
-	for _, name := range slices.SortedFunc(maps.Keys(db.users), func(a, b string) int { return db.users[a].uid - db.users[b].uid }) {
+	byUID := func(a, b string) int { return db.users[a].uid - db.users[b].uid }
+	for _, name := range slices.SortedFunc(maps.Keys(db.users), byUID) {
 		u := db.users[name]
 		fmt.Fprintf(&passwd, "%s:x:%d:%d:%s:%s:%s\n", name, u.uid, u.gid, u.comment, u.home, u.shell)
 		// No password matches *, yet sshd does not take it for a lock, as it would !. Nothing ages.
 		fmt.Fprintf(&shadow, "%s:*:::::::\n", name)
 	}
-	for _, name := range slices.SortedFunc(maps.Keys(db.groups), func(a, b string) int { return db.groups[a].gid - db.groups[b].gid }) {
-		members := strings.Join(sortedSet(db.groups[name].members), ",")
+	byGID := func(a, b string) int { return db.groups[a].gid - db.groups[b].gid }
+	for _, name := range slices.SortedFunc(maps.Keys(db.groups), byGID) {
+		members := strings.Join(slices.Compact(slices.Sorted(slices.Values(db.groups[name].members))), ",")
 		fmt.Fprintf(&groups, "%s:x:%d:%s\n", name, db.groups[name].gid, members)
 		fmt.Fprintf(&gshadow, "%s:*::%s\n", name, members)
 	}
-	files := []tree.Entry{text("/etc/passwd", passwd.String()), text("/etc/group", groups.String())}
-	for _, e := range []tree.Entry{text("/etc/shadow", shadow.String()), text("/etc/gshadow", gshadow.String())} {
+	files := []tree.Entry{tree.OwnFile("/etc/passwd", passwd.String()), tree.OwnFile("/etc/group", groups.String())}
+	secret := []tree.Entry{tree.OwnFile("/etc/shadow", shadow.String()), tree.OwnFile("/etc/gshadow", gshadow.String())}
+	for _, e := range secret {
 		e.Mode = 0o640
 		if g := db.groups["shadow"]; g != nil {
 			e.GID = g.gid
@@ -132,15 +138,15 @@ var scriptOwners = []ownership{
 }
 
 // setOwners goes by name, since the numbers in a package are those of the machine that built it.
-func (a *assembly) setOwners(db *accounts) error {
+func (db *database) setOwners(root *tree.Tree, packages []debian.Package) error {
 	owners := slices.Clone(scriptOwners)
-	for _, p := range a.Input.Packages {
+	for _, p := range packages {
 		for name, o := range p.Owners {
 			owners = append(owners, ownership{path: name, user: o.User, group: o.Group})
 		}
 	}
 	for _, o := range owners {
-		e, ok := a.Root.Lstat(o.path)
+		e, ok := root.Lstat(o.path)
 		if !ok {
 			continue
 		}
@@ -153,22 +159,23 @@ func (a *assembly) setOwners(db *accounts) error {
 		if o.mode != 0 {
 			e.Mode = e.Mode.Type() | o.mode
 		}
-		if err := a.Root.Put(e); err != nil {
+		if err := root.Put(e); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-const loginHome = "/home/" + layout.LoginUser
+// LoginHome is the home of the user who logs in.
+const LoginHome = "/home/" + layout.LoginUser
 
-func (a *assembly) addHome() error {
+func addHome(root *tree.Tree) error {
 	const skel = "/etc/skel"
-	entries := []tree.Entry{tree.Dir(skel, 0o700, Origin)}
-	for _, e := range append(entries, a.Root.Under(skel)...) {
-		e.Path = loginHome + strings.TrimPrefix(e.Path, skel)
+	entries := []tree.Entry{tree.Dir(skel, 0o700, tree.Own)}
+	for _, e := range append(entries, root.Under(skel)...) {
+		e.Path = LoginHome + strings.TrimPrefix(e.Path, skel)
 		e.UID, e.GID = layout.LoginID, layout.LoginID
-		if err := a.Root.Put(e); err != nil {
+		if err := root.Put(e); err != nil {
 			return err
 		}
 	}

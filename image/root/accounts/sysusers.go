@@ -1,4 +1,4 @@
-package rootfs
+package accounts
 
 import (
 	"cmp"
@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"kiln/image/input/debian"
+	"kiln/image/root/tree"
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 )
@@ -30,7 +32,7 @@ var scriptAccounts = map[string]string{
 }
 
 var loginAccount = fmt.Sprintf("u %[1]s %[2]d - %[3]s /bin/bash\nm %[1]s sudo\nm %[1]s adm\nm %[1]s systemd-journal",
-	layout.LoginUser, layout.LoginID, loginHome)
+	layout.LoginUser, layout.LoginID, LoginHome)
 
 var (
 	sysusersWord = regexp.MustCompile(`"[^"]*"|'[^']*'|\S+`)
@@ -44,28 +46,28 @@ type sysusersLine struct {
 }
 
 // sysusersLines returns all lines. The first for a name counts, so those of /etc lead.
-func (a *assembly) sysusersLines() ([]sysusersLine, error) {
+func sysusersLines(root *tree.Tree, packages []debian.Package) ([]sysusersLine, error) {
 	files := map[string]string{}
 	for _, dir := range []string{"/usr/lib/sysusers.d", "/etc/sysusers.d"} {
-		for _, e := range a.Root.Under(dir) {
+		for _, e := range root.Under(dir) {
 			if path.Ext(e.Path) == ".conf" {
 				files[path.Base(e.Path)] = e.Path
 			}
 		}
 	}
-	lines := parseSysusers(Origin, loginAccount)
+	lines := parseSysusers(tree.Own, loginAccount)
 	for _, file := range slices.Sorted(maps.Values(files)) {
-		if e, _ := a.Root.Lstat(file); e.Link == "/dev/null" {
+		if e, _ := root.Lstat(file); e.Link == "/dev/null" {
 			continue
 		}
-		data, err := a.Root.ReadFile(file)
+		data, err := root.ReadFile(file)
 		if err != nil {
 			return nil, err
 		}
 		lines = append(lines, parseSysusers(file, string(data))...)
 	}
-	for _, p := range a.Input.Packages {
-		lines = append(lines, parseSysusers(originOf(p.Name), scriptAccounts[p.Name])...)
+	for _, p := range packages {
+		lines = append(lines, parseSysusers(debian.Origin(p.Name), scriptAccounts[p.Name])...)
 	}
 	return lines, nil
 }
@@ -89,7 +91,7 @@ func parseSysusers(file, content string) []sysusersLine {
 }
 
 // apply makes groups, then users, then memberships, as systemd-sysusers does.
-func (db *accounts) apply(lines []sysusersLine) error {
+func (db *database) apply(lines []sysusersLine) error {
 	phase := func(l sysusersLine) int { return slices.Index([]string{"g", "u", "m"}, l.kind) }
 	slices.SortStableFunc(lines, func(a, b sysusersLine) int { return phase(a) - phase(b) })
 	for _, l := range lines {
@@ -100,7 +102,7 @@ func (db *accounts) apply(lines []sysusersLine) error {
 	return nil
 }
 
-func (db *accounts) applyLine(l sysusersLine) error {
+func (db *database) applyLine(l sysusersLine) error {
 	switch {
 	case l.kind == "r": // a range to allocate from, but ids here come from names
 		return nil
@@ -122,7 +124,7 @@ func (db *accounts) applyLine(l sysusersLine) error {
 	return fmt.Errorf("unknown line type %q; use u, g, m or r", l.kind)
 }
 
-func (db *accounts) applyUser(l sysusersLine) error {
+func (db *database) applyUser(l sysusersLine) error {
 	if _, ok := db.users[l.name]; ok {
 		return nil
 	}
