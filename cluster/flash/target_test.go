@@ -38,10 +38,13 @@ func wantError(t *testing.T, err error, part string) {
 func sample(t *testing.T) (Image, []byte) {
 	data := make([]byte, 5*layout.MiB+512)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data[:2*layout.MiB]) // never fails
-	head, tail, err := (&gpt.Table{DiskSize: int64(len(data))}).Encode()
+	f, err := os.CreateTemp(t.TempDir(), "")
 	check(t, err)
-	copy(data, head)
-	copy(data[len(data)-len(tail):], tail)
+	defer f.Close()
+	_, err = f.Write(data)
+	check(t, errors.Join(err, gpt.Write(f, &gpt.Table{DiskSize: int64(len(data))})))
+	data, err = os.ReadFile(f.Name())
+	check(t, err)
 	return Image{bytes.NewReader(data), int64(len(data)), diskSize}, data
 }
 

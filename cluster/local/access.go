@@ -93,7 +93,7 @@ func (c *cluster) waitReady(ctx context.Context, kubeconfig string) error {
 		text, err = c.machines[0].Kubeconfig(ctx, shell)
 		return err
 	}
-	if err := c.waitFor(ctx, string(c.distribution.Name), func() error { return c.withShell(read) }); err != nil {
+	if err := c.waitFor(ctx, string(c.Machine.Distribution.Name), func() error { return c.withShell(read) }); err != nil {
 		return err
 	}
 	if err := writePrivate(kubeconfig, text); err != nil {

@@ -18,7 +18,6 @@ import (
 	"kiln/cluster/vm"
 	"kiln/internal/gitignore"
 	"kiln/internal/progress"
-	"kiln/k3s"
 )
 
 // shutdownTimeout allows for pods that are slow to stop under emulation.
@@ -32,8 +31,7 @@ var ownFiles = []string{
 // cluster is the VMs of one run.
 type cluster struct {
 	Options
-	report       *progress.Reporter
-	distribution *k3s.Distribution
+	report *progress.Reporter
 	// config is the user's cloud-config, or nil.
 	config    []byte
 	hasServer bool

@@ -66,7 +66,8 @@ func TestNodesFormOneCluster(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := cluster{Options: Options{Nodes: 2}, key: key, distribution: k3s.K3s, config: []byte("hostname: mine\n")}
+	c := cluster{Options: Options{Nodes: 2}, key: key, config: []byte("hostname: mine\n")}
+	c.Machine.Distribution = k3s.K3s
 	for i, want := range []string{
 		"node1 server [] [k7q2m9x4] [10.77.0.1] [cluster]",
 		"node2 agent [https://10.77.0.1:6443] [k7q2m9x4] [10.77.0.2] [cluster]",

@@ -87,7 +87,7 @@ func (c *cluster) readInputs() (rootHash string, _ error) {
 	if err != nil {
 		return "", err
 	}
-	c.Machine.Arch, c.distribution = image.Manifest.Arch, k3s.Of(image.Manifest)
+	c.Machine.Arch, c.Machine.Distribution = image.Manifest.Arch, k3s.Of(image.Manifest)
 	c.config, c.hasServer = text, c.Nodes > 1 || p.K3s.Config.Role != k3s.Agent
 	return image.RootHash, c.report.Check(p.Diagnostics)
 }

@@ -34,7 +34,7 @@ func (c *cluster) seedFiles(i int, token string) map[string][]byte {
 	}
 	role, member := k3s.Server, k3s.Member{Token: token, Address: linkIP(i), Interface: "cluster"}
 	if i > 0 {
-		role, member.JoinURL = k3s.Agent, c.distribution.JoinURL(linkIP(0))
+		role, member.JoinURL = k3s.Agent, c.Machine.Distribution.JoinURL(linkIP(0))
 	}
 	settings, _ := json.Marshal(member.Settings()) // strings never fail
 	files["vendor-data"] = c.config
