@@ -34,7 +34,10 @@ func TestBuiltInBoardsAreNamedAfterTheirFiles(t *testing.T) {
 }
 
 func TestUnknownNames(t *testing.T) {
-	for name, want := range map[string]string{"vm-amd46": `did you mean "vm-amd64"`, "toaster": "use one of", "none.yml": "cannot read the board file"} {
+	faults := map[string]string{
+		"vm-amd46": `did you mean "vm-amd64"`, "toaster": "use one of", "none.yml": "cannot read the board file",
+	}
+	for name, want := range faults {
 		if _, err := Load(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", name, err)
 		}
@@ -46,7 +49,8 @@ func TestAFileAsUsersSaveIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := loadText(t, "\ufeffName: mine\r\narch: AArch64\r\nfamily: UEFI\r\nkernel: linux-image-arm64\r\nconsoles: console=tty0\r\nearly_modules: nvme\r\nargs:\r\n")
+	got, err := loadText(t, "\ufeffName: mine\r\narch: AArch64\r\nfamily: UEFI\r\nkernel: linux-image-arm64\r\n"+
+		"consoles: console=tty0\r\nearly_modules: nvme\r\nargs:\r\n")
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("%v\n%s", err, diff)
 	}

@@ -60,14 +60,18 @@ func (c *checker) oneOf(key, value string, known ...string) {
 
 func (b *Board) check(places yamldoc.Places) error {
 	c := checker{places: places}
-	c.require(namePattern.MatchString(b.Name), "name", "name %q must be 1 to 63 lower-case letters, digits, dots and dashes: it becomes part of file names", b.Name)
+	c.require(namePattern.MatchString(b.Name), "name",
+		"name %q must be 1 to 63 lower-case letters, digits, dots and dashes: it becomes part of file names", b.Name)
 	c.oneOf("arch", b.Arch, "amd64", "arm64")
 	c.oneOf("family", b.Family, FamilyUEFI, FamilyUBoot, FamilyRaspberryPi)
 	c.require(b.Kernel != "", "kernel", "kernel is missing; name a Debian package, such as linux-image-arm64")
-	c.require(b.Family != FamilyUBoot || len(b.Loaders) > 0, "family", "family u-boot needs loaders; use family uefi if U-Boot is in the board's own flash")
-	c.require(b.Family != FamilyRaspberryPi || b.Arch != "amd64" && len(b.DeviceTrees) > 0, "family", "family raspberrypi needs arch arm64 and deviceTrees")
+	c.require(b.Family != FamilyUBoot || len(b.Loaders) > 0, "family",
+		"family u-boot needs loaders; use family uefi if U-Boot is in the board's own flash")
+	c.require(b.Family != FamilyRaspberryPi || b.Arch != "amd64" && len(b.DeviceTrees) > 0, "family",
+		"family raspberrypi needs arch arm64 and deviceTrees")
 	for i, console := range b.Consoles {
-		c.require(consolePattern.MatchString(console), item("consoles", i), `console %q must be one word, in quotes if it has a comma: "ttyS0,115200"`, console)
+		c.require(consolePattern.MatchString(console), item("consoles", i),
+			`console %q must be one word, in quotes if it has a comma: "ttyS0,115200"`, console)
 	}
 	for i, arg := range b.Args {
 		c.require(!strings.ContainsAny(arg, "\r\n\x00"), item("args", i), "a kernel argument must be one line")
@@ -82,12 +86,14 @@ func (b *Board) check(places yamldoc.Places) error {
 	for i, f := range b.BootFiles {
 		fromPackage := f.Package != "" && f.File != "" && f.Text == ""
 		fromText := f.Package == "" && f.File == "" && f.Text != ""
-		c.require(f.Path != "" && (fromPackage || fromText), item("bootFiles", i), "a boot file needs a path, and either package and file, or text")
+		c.require(f.Path != "" && (fromPackage || fromText), item("bootFiles", i),
+			"a boot file needs a path, and either package and file, or text")
 	}
 	for i, l := range b.Loaders {
 		c.require(l.Package != "" && l.File != "", item("loaders", i), "a loader needs a package and a file")
 		c.require(l.Offset >= tableEnd && l.Offset < firstPartition && l.Offset%sector == 0, item("loaders", i),
-			"offset %d must count bytes: a multiple of %d from %d, where the partition table ends, to under %d", l.Offset, sector, tableEnd, firstPartition)
+			"offset %d must count bytes: a multiple of %d from %d, where the partition table ends, to under %d",
+			l.Offset, sector, tableEnd, firstPartition)
 	}
 	return c.faults.Err()
 }

@@ -64,7 +64,8 @@ func parse(file string, data []byte) (*Board, error) {
 	var board Board
 	places, err := yamldoc.DecodeFile(file, data, &board)
 	if board.Format > format {
-		return nil, diag.Errorf(places.At("format"), "the board file has format %d and this kiln reads up to %d; use a newer kiln", board.Format, format)
+		return nil, diag.Errorf(places.At("format"),
+			"the board file has format %d and this kiln reads up to %d; use a newer kiln", board.Format, format)
 	}
 	if err != nil {
 		return nil, err

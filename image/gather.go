@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"path"
 	"path/filepath"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"kiln/boards"
-	"kiln/image/input/debian"
 	"kiln/image/input/distribution"
 	"kiln/image/input/oci"
 	"kiln/image/input/registry"
@@ -65,15 +63,18 @@ func (b *builder) gather(ctx context.Context, board *boards.Board) (*parts, erro
 			return nil, err
 		}
 	}
-	return b.assemble(ctx, &parts{board: board, manifest: m}, packages, slices.Concat(own, cluster), initProgram)
-}
-
-func (b *builder) assemble(ctx context.Context, p *parts, packages []debian.Package, extra []tree.Entry, initProgram tree.Entry) (*parts, error) {
-	var err error
-	p.Result, err = rootfs.Assemble(ctx, rootfs.Input{Spec: b.spec, Board: p.board, Packages: packages, Extra: extra, Cache: b.cache})
+	root, err := rootfs.Assemble(ctx, rootfs.Input{
+		Spec: b.spec, Board: board, Packages: packages, Extra: slices.Concat(own, cluster), Cache: b.cache,
+	})
 	if err != nil {
 		return nil, err
 	}
+	p := &parts{root, board, m}
+	return p, b.finish(p, initProgram)
+}
+
+// finish completes the manifest, and adds it to the root and the init to the initramfs.
+func (b *builder) finish(p *parts, initProgram tree.Entry) (err error) {
 	for _, warning := range p.Warnings {
 		b.progress.Warnf("%s", warning)
 	}
@@ -85,16 +86,16 @@ func (b *builder) assemble(ctx context.Context, p *parts, packages []debian.Pack
 		}
 	}
 	if m.BootDigest, err = bootDigest(p.board, b.spec.Kernel.Args, initProgram); err != nil {
-		return nil, err
+		return err
 	}
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := p.Root.Add(tree.File(layout.ManifestFile, 0o644, tree.Bytes(text), tree.Own)); err != nil {
-		return nil, err
+		return err
 	}
-	return p, p.Initramfs.Add(initProgram)
+	return p.Initramfs.Add(initProgram)
 }
 
 // bootDigest covers the inputs of the boot partition that leave no other trace in the root.
@@ -134,13 +135,15 @@ func (b *builder) ownFiles(ctx context.Context, arch string) (entries []tree.Ent
 		return nil, initProgram, err
 	}
 	first, err := tree.HostFile(filepath.Join(dir, "kiln-init"))
-	return append(entries, tree.File(layout.NodeProgram, 0o755, node, tree.Own)), tree.File("/init", 0o755, first, tree.Own), err
+	entries = append(entries, tree.File(layout.NodeProgram, 0o755, node, tree.Own))
+	return entries, tree.File("/init", 0o755, first, tree.Own), err
 }
 
 // clusterFiles returns k3s, the addons and the container images, and records them in m.
 func (b *builder) clusterFiles(ctx context.Context, m *manifest.Manifest) ([]tree.Entry, error) {
 	sources := distribution.Input{
-		Spec: b.spec, Arch: m.Arch, Cache: b.cache, Lock: b.lock, Fetch: b.fetch, Debian: b.debian, OCI: b.oci, Progress: b.progress,
+		Spec: b.spec, Arch: m.Arch, Cache: b.cache, Lock: b.lock, Fetch: b.fetch, Debian: b.debian, OCI: b.oci,
+		Progress: b.progress,
 	}
 	core, err := distribution.Get(ctx, sources)
 	if err != nil {
@@ -162,14 +165,17 @@ func (b *builder) clusterFiles(ctx context.Context, m *manifest.Manifest) ([]tre
 	entries := slices.Concat(core.Entries, addons.Entries)
 	for _, image := range images {
 		m.Images = append(m.Images, image.Image)
-		entries = append(entries, tree.File(path.Join(layout.ImagesDir, image.File), 0o644, image.Content, "image "+image.Name))
+		file := path.Join(layout.ImagesDir, image.File)
+		entries = append(entries, tree.File(file, 0o644, image.Content, "image "+image.Name))
 	}
 	return entries, nil
 }
 
 // preload adds the spec's images and the addons' to the components'. Local files come first, so
 // that they can supply an image that is named elsewhere.
-func preload(ctx context.Context, sources distribution.Input, images []oci.Image, ofAddons []spec.Image) ([]oci.Image, error) {
+func preload(ctx context.Context, sources distribution.Input, images []oci.Image,
+	ofAddons []spec.Image,
+) ([]oci.Image, error) {
 	index := func(name string) int {
 		return slices.IndexFunc(images, func(image oci.Image) bool { return image.Name == name })
 	}
@@ -185,7 +191,8 @@ func preload(ctx context.Context, sources distribution.Input, images []oci.Image
 			if i := index(image.Name); i < 0 {
 				images = append(images, image)
 			} else if images[i].Digest != image.Digest {
-				return nil, diag.At(item.At, fmt.Errorf("this supplies the image %s, and so does another input; keep one of them", image.Name))
+				return nil, diag.Errorf(item.At,
+					"this supplies the image %s, and so does another input; keep one of them", image.Name)
 			}
 		}
 	}

@@ -19,7 +19,8 @@ func openDevice(path string, info fs.FileInfo) (_ *os.File, model string, err er
 		return nil, "", fmt.Errorf("%s is neither a disk nor a plain file", path)
 	}
 	number := info.Sys().(*syscall.Stat_t).Rdev
-	if model, err = (host{os.DirFS("/")}).examine(fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number))); err != nil {
+	id := fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number))
+	if model, err = (host{os.DirFS("/")}).examine(id); err != nil {
 		return nil, "", fmt.Errorf("will not write to %s: %w", path, err)
 	}
 	// With O_EXCL the kernel refuses users that /proc does not show, and keeps automounters away.
@@ -38,7 +39,8 @@ func openUnlocked(path string) (*os.File, error) {
 	}
 	err = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		return nil, errors.Join(fmt.Errorf("will not write to %s: another program, such as a VM, is using it", path), f.Close())
+		inUse := fmt.Errorf("will not write to %s: another program, such as a VM, is using it", path)
+		return nil, errors.Join(inUse, f.Close())
 	}
 	return f, nil
 }

@@ -76,7 +76,8 @@ func (h host) checkUnused(disk string) error {
 			busy = cmp.Or(busy, fmt.Errorf("%s is mounted on %s; unmount it first", name, point))
 		}
 		if holders, _ := fs.ReadDir(h.root, path.Join(dir, "holders")); len(holders) > 0 {
-			busy = cmp.Or(busy, fmt.Errorf("%s is part of /dev/%s (LVM, RAID or an encrypted volume), which is in use", name, holders[0].Name()))
+			busy = cmp.Or(busy, fmt.Errorf("%s is part of /dev/%s (LVM, RAID or an encrypted volume), which is in use",
+				name, holders[0].Name()))
 		}
 		if slices.Contains(strings.Fields(h.attribute("proc/swaps")), name) {
 			busy = cmp.Or(busy, fmt.Errorf("%s is in use as swap", name))

@@ -25,9 +25,15 @@ func TestExamine(t *testing.T) {
 		{"8:32", nil, "/sys does not list it"},
 		{"8:16", files{disk + "ro": "1"}, "it is read-only"},
 		{"8:16", files{disk + "queue/logical_block_size": "4096"}, "it has sectors of 4096 bytes"},
-		{"8:16", files{mounts: `9 1 8:17 / /media/my\040card rw shared:1 - vfat /dev/sdb1 rw`}, "/dev/sdb1 is mounted on /media/my card; unmount it first"},
+		{
+			"8:16", files{mounts: `9 1 8:17 / /media/my\040card rw shared:1 - vfat /dev/sdb1 rw`},
+			"/dev/sdb1 is mounted on /media/my card; unmount it first",
+		},
 		{"8:16", files{mounts: "9 1 8:16 / /mnt rw - iso9660 /dev/sdb ro"}, "/dev/sdb is mounted on /mnt"},
-		{"8:16", files{mounts: "8 1 8:17 /x /mnt rw - ext4 /dev/root rw\n9 1 8:17 / / rw - ext4 /dev/root rw"}, "it is this machine's system disk"},
+		{
+			"8:16", files{mounts: "8 1 8:17 /x /mnt rw - ext4 /dev/root rw\n9 1 8:17 / / rw - ext4 /dev/root rw"},
+			"it is this machine's system disk",
+		},
 		{"8:16", files{mounts: "9 1 0:35 /@ / rw - btrfs /dev/sdb1 rw"}, "it is this machine's system disk"},
 		{"8:16", files{disk + "sdb1/holders/dm-0": ""}, "/dev/sdb1 is part of /dev/dm-0"},
 		{"8:16", files{"proc/swaps": "Filename Type\n/dev/sdb1 partition 1 0 -2"}, "/dev/sdb1 is in use as swap"},
@@ -37,8 +43,10 @@ func TestExamine(t *testing.T) {
 			"sys/dev/block/8:17": {Mode: fs.ModeSymlink, Data: []byte("../../devices/usb1/block/sdb/sdb1")},
 		}
 		for _, layer := range []files{{
-			disk + "dev": "8:16", disk + "ro": "0", disk + "queue/logical_block_size": "512", disk + "sdb1/dev": "8:17", disk + "sdb1/partition": "1",
-			disk + "device/vendor": "SanDisk ", disk + "device/model": "Ultra   ", mounts: "9 1 8:1 / / rw - ext4 /dev/sda1 rw\n9 1 8:170 / /b rw - ext4 /dev/sdb10 rw",
+			disk + "dev": "8:16", disk + "ro": "0", disk + "queue/logical_block_size": "512", disk + "sdb1/dev": "8:17",
+			disk + "sdb1/partition": "1",
+			disk + "device/vendor":  "SanDisk ", disk + "device/model": "Ultra   ",
+			mounts: "9 1 8:1 / / rw - ext4 /dev/sda1 rw\n9 1 8:170 / /b rw - ext4 /dev/sdb10 rw",
 		}, test.files} {
 			for name, text := range layer {
 				root[name] = &fstest.MapFile{Data: []byte(text + "\n")}

@@ -51,7 +51,8 @@ type device interface {
 func Open(path string) (*Target, error) {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no %s; name a disk, or a file as large as one (truncate -s 8G FILE makes that)", path)
+		return nil, fmt.Errorf("there is no %s; name a disk, or a file as large as one (truncate -s 8G FILE makes that)",
+			path)
 	} else if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,10 @@ import (
 )
 
 func TestXorrisoReadsBothVolumes(t *testing.T) {
-	files := map[string][]byte{"user-data": bytes.Repeat([]byte("# a line\n"), 700), "meta-data": {}, "network-config": []byte("version: 2\n")}
+	files := map[string][]byte{
+		"user-data": bytes.Repeat([]byte("# a line\n"), 700), "meta-data": {},
+		"network-config": []byte("version: 2\n"),
+	}
 	iso := filepath.Join(t.TempDir(), "seed.iso")
 	if err := WriteDrive(iso, files); err != nil {
 		t.Fatal(err)
@@ -46,7 +49,8 @@ func TestTheLargestFolderFitsItsBlock(t *testing.T) {
 	if err := WriteDrive(iso, files); err != nil {
 		t.Fatal(err)
 	}
-	if out, err := exec.Command("xorriso", "-indev", iso, "-ls", "/").CombinedOutput(); err != nil || !strings.Contains(string(out), name) {
+	out, err := exec.Command("xorriso", "-indev", iso, "-ls", "/").CombinedOutput()
+	if err != nil || !strings.Contains(string(out), name) {
 		t.Errorf("the last file is not listed: %v\n%s", err, out)
 	}
 }

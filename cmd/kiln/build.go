@@ -43,11 +43,13 @@ folder, or in KILN_CACHE.`,
 	flags := cmd.Flags()
 	flags.StringVarP(&options.Spec, "file", "f", "kiln.yaml", "the spec")
 	flags.StringSliceVar(&options.Boards, "board", nil, "build for `BOARD` in place of the spec's boards")
-	flags.StringSliceVar(&options.Formats, "format", nil, "`FORMAT` to write: "+strings.Join(image.Formats(), ", ")+" (default raw)")
+	flags.StringSliceVar(&options.Formats, "format", nil,
+		"`FORMAT` to write: "+strings.Join(image.Formats(), ", ")+" (default raw)")
 	flags.StringVarP(&options.Output, "output", "o", defaultOutput, "`DIR` for the images")
 	flags.BoolVar(&options.Locked, "locked", false, "fail if the lock file would change")
 	flags.BoolVar(&options.Offline, "offline", false, "build from the lock and the cache alone")
-	flags.StringVar(&options.Key, "key", "", "sign the format update with the private key in `FILE`, in place of the spec's")
+	flags.StringVar(&options.Key, "key", "",
+		"sign the format update with the private key in `FILE`, in place of the spec's")
 	flags.BoolVar(&options.Unsigned, "unsigned", false, "leave the format update unsigned")
 	flags.StringVar(&options.Version, "version", "", "give the image this `VERSION`, in place of the spec's")
 	cmd.MarkFlagsMutuallyExclusive("key", "unsigned")

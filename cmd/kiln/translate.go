@@ -29,13 +29,15 @@ func newTranslateCommand() *cobra.Command {
 
 A CONFIG is a k3OS or cloud-init file, user data of any form, or - for standard input. Meta-data,
 network-config and vendor-data are recognised, and go below the rest.`,
-		Example: "  kiln translate config.yaml\n  kiln translate --spec kiln.yaml --strict user-data meta-data network-config",
-		Args:    cobra.MinimumNArgs(1),
-		RunE:    opts.run,
+		Example: `  kiln translate config.yaml
+  kiln translate --spec kiln.yaml --strict user-data meta-data network-config`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: opts.run,
 	}
 	cmd.Flags().BoolVar(&opts.json, "json", false, "print JSON, with the diagnostics in it")
 	cmd.Flags().BoolVar(&opts.strict, "strict", false, "fail on warnings too")
-	cmd.Flags().BoolVar(&opts.showSecrets, "show-secrets", false, "show secrets, commands and the content of written files")
+	cmd.Flags().BoolVar(&opts.showSecrets, "show-secrets", false,
+		"show secrets, commands and the content of written files")
 	cmd.Flags().StringVar(&opts.spec, "spec", "",
 		"translate for the image of this `kiln.yaml`: its components and its baked-in config")
 	cmd.Flags().StringVar(&opts.out, "out", "", "write the generated files, secrets included, under `DIR` as on the node")

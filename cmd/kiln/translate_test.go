@@ -52,7 +52,8 @@ func TestTranslate(t *testing.T) {
 		for _, d := range got.Diagnostics {
 			faultIn += d.String()
 		}
-		if status != c.status || got.Hostname != c.hostname || strings.Join(got.Effective["token"], "") != c.token || faultIn != c.faultIn {
+		if status != c.status || got.Hostname != c.hostname || strings.Join(got.Effective["token"], "") != c.token ||
+			faultIn != c.faultIn {
 			t.Errorf("%s: status %d\n%s%s", c.args, status, &stdout, &stderr)
 		}
 	}

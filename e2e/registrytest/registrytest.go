@@ -70,7 +70,8 @@ func (s *Server) Push(image string, content remote.Taggable) v1.Hash {
 
 // Release publishes a release's list of images, and points the channel stable at it.
 func (s *Server) Release(version string, images ...string) {
-	s.mux.HandleFunc("/k3s-io/k3s/releases/download/"+version+"/k3s-images.txt", func(w http.ResponseWriter, _ *http.Request) {
+	list := "/k3s-io/k3s/releases/download/" + version + "/k3s-images.txt"
+	s.mux.HandleFunc(list, func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintln(w, strings.Join(images, "\n"))
 	})
 	s.Channel("stable", version)
@@ -78,7 +79,8 @@ func (s *Server) Release(version string, images ...string) {
 
 // Channel points a channel at a release.
 func (s *Server) Channel(name, version string) {
-	s.mux.Handle("/v1-release/channels/"+name, http.RedirectHandler(s.URL+"/k3s-io/k3s/releases/tag/"+url.QueryEscape(version), http.StatusFound))
+	s.mux.Handle("/v1-release/channels/"+name,
+		http.RedirectHandler(s.URL+"/k3s-io/k3s/releases/tag/"+url.QueryEscape(version), http.StatusFound))
 }
 
 // Files maps a path to a file's content or, after "-> ", to a link's target.
@@ -105,11 +107,15 @@ func (f Files) Tar(t *testing.T) []byte {
 // Image returns an image for linux on arch with one layer for each set of files.
 func Image(t *testing.T, arch string, layers ...Files) v1.Image {
 	t.Helper()
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}})
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
+	})
 	check(t, err)
 	for _, files := range layers {
 		data := files.Tar(t)
-		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
+		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+			return io.NopCloser(bytes.NewReader(data)), nil
+		})
 		check(t, err)
 		image, err = mutate.AppendLayers(image, layer)
 		check(t, err)

@@ -75,7 +75,8 @@ func (c *checker) identity() {
 	if s.Name == "" {
 		c.errorf("name", "the spec has no name; add a line like `name: edge`")
 	} else if !imageName.MatchString(s.Name) {
-		c.errorf("name", "name %q must be up to 63 ASCII letters and digits, with dots, dashes or underscores between them", s.Name)
+		c.errorf("name", "name %q must be up to 63 ASCII letters and digits, with dots, dashes or underscores between them",
+			s.Name)
 	}
 	if err := s.SetVersion(s.Version); err != nil {
 		c.errorf("version", "%v", err)
@@ -128,12 +129,14 @@ func (c *checker) system() {
 	for i, name := range s.Persist {
 		s.Persist[i] = path.Clean(name)
 		if !strings.HasPrefix(s.Persist[i], "/etc/") || strings.ContainsFunc(name, unicode.IsControl) {
-			c.errorf(fmt.Sprintf("persist[%d]", i), "persist takes paths below /etc, not %q; /var, /home and /opt are always kept", name)
+			c.errorf(fmt.Sprintf("persist[%d]", i),
+				"persist takes paths below /etc, not %q; /var, /home and /opt are always kept", name)
 		}
 	}
 	for i, arg := range s.Kernel.Args {
 		if !kernelArg.MatchString(arg) || strings.Count(arg, `"`)%2 != 0 {
-			c.errorf(fmt.Sprintf("kernel.args[%d]", i), "a kernel argument must be one line of ASCII, with its double quotes in pairs")
+			c.errorf(fmt.Sprintf("kernel.args[%d]", i),
+				"a kernel argument must be one line of ASCII, with its double quotes in pairs")
 		}
 	}
 	for i, module := range s.Kernel.Modules {
@@ -210,7 +213,8 @@ func (c *checker) manifest(m *Manifest, key string) {
 func (c *checker) image(image *Image, key string) {
 	_, longForm := c.spec.Places[key+".name"]
 	if local := Path(image.Name); !longForm && local != "" {
-		if local.under(c.dir).exists() || strings.HasPrefix(image.Name, ".") || strings.Contains(path.Base(image.Name), ".tar") {
+		if local.under(c.dir).exists() || strings.HasPrefix(image.Name, ".") ||
+			strings.Contains(path.Base(image.Name), ".tar") {
 			image.Name, image.Path = "", local
 		}
 	}

@@ -29,7 +29,8 @@ func Load(file string) (*Spec, error) {
 	s.Places, err = yamldoc.DecodeFile(file, data, &s)
 	if s.Format > Format {
 		// Unknown keys are to be expected of a newer format, so they are not the cause.
-		return nil, diag.Errorf(s.Places.At("format"), "the spec has format %d and this kiln reads formats up to %d; use a newer kiln", s.Format, Format)
+		return nil, diag.Errorf(s.Places.At("format"),
+			"the spec has format %d and this kiln reads formats up to %d; use a newer kiln", s.Format, Format)
 	}
 	if err != nil {
 		return nil, err

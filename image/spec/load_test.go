@@ -51,9 +51,11 @@ files:
 	want := &Spec{
 		Format: 1, Name: "edge", Version: "1.10.0", Boards: []string{"rpi4"}, K3s: K3s{Source: "build"},
 		Components: []string{"coredns", "local-storage"},
-		Addons:     []Addon{{Name: "hello", Mode: "enforce", Manifests: []Manifest{{Path: Path(filepath.Join(dir, "web", "hello.yaml"))}}}},
-		Images:     []Image{{Path: Path(filepath.Join(dir, "app.tar"))}, {Name: "nginx:1.27"}},
-		Packages:   []string{"open-iscsi", "nfs-common"}, Persist: []string{"/etc/wireguard"}, Disk: Disk{SlotSize: 4 << 30},
+		Addons: []Addon{
+			{Name: "hello", Mode: "enforce", Manifests: []Manifest{{Path: Path(filepath.Join(dir, "web", "hello.yaml"))}}},
+		},
+		Images:   []Image{{Path: Path(filepath.Join(dir, "app.tar"))}, {Name: "nginx:1.27"}},
+		Packages: []string{"open-iscsi", "nfs-common"}, Persist: []string{"/etc/wireguard"}, Disk: Disk{SlotSize: 4 << 30},
 		Signing: Signing{PrivateKey: Path(filepath.Join(dir, DefaultKey))},
 	}
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(diag.Pos{}, yamldoc.Places{})); diff != "" {
@@ -84,7 +86,8 @@ func TestLoadRefuses(t *testing.T) {
 		"files: app.tar":                                          "files must be a folder",
 	} {
 		_, _, err := load(t, "name: edge\n"+text)
-		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") || strings.Contains(err.Error(), "hunter2") {
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") ||
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want one error with %s", text, err, want)
 		}
 	}

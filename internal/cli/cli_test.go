@@ -24,7 +24,9 @@ func TestExitStatus(t *testing.T) {
 	} {
 		var stderr strings.Builder
 		root := &cobra.Command{Use: "tool"}
-		root.AddCommand(&cobra.Command{Use: "do", Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error { return c.result }})
+		root.AddCommand(&cobra.Command{Use: "do", Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
+			return c.result
+		}})
 		root.SetArgs(strings.Fields(c.args))
 		root.SetErr(&stderr)
 		if status := Run(t.Context(), root); status != c.status || stderr.String() != c.says {

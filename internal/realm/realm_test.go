@@ -29,7 +29,9 @@ func TestTokenServiceOnAnotherPort(t *testing.T) {
 		defer registry.Close()
 		repo, err := name.NewRepository(registry.Listener.Addr().String() + "/app")
 		if err == nil {
-			_, err = remote.List(repo, remote.WithTransport(transport), remote.WithAuth(&authn.Basic{Username: "ops", Password: "x"}))
+			_, err = remote.List(repo, remote.WithTransport(transport), remote.WithAuth(&authn.Basic{
+				Username: "ops", Password: "x",
+			}))
 		}
 		return err
 	}

@@ -20,7 +20,9 @@ const BlockSize = 4096
 
 // Write writes root to out, with date as the time of every entry, and returns the number of blocks.
 // Contents go straight from their sources to out; their bytes are also counted on progress.
-func Write(ctx context.Context, out io.WriteSeeker, root *tree.Tree, date time.Time, progress io.Writer) (blocks int64, err error) {
+func Write(ctx context.Context, out io.WriteSeeker, root *tree.Tree, date time.Time,
+	progress io.Writer,
+) (blocks int64, err error) {
 	seconds := uint64(max(date.Unix(), 0))
 	sink := &sink{ctx: ctx, out: out, buf: bufio.NewWriterSize(io.MultiWriter(out, progress), 1<<20)}
 	w := goerofs.Create(sink, goerofs.WithBlockSize(BlockSize), goerofs.WithBuildTime(seconds, 0))

@@ -53,7 +53,8 @@ func (v Volume) Descriptor() []byte {
 	field(8, 40, "")
 	field(40, 72, v.Label)
 	copy(d[80:], both32(v.Blocks))
-	copy(d[120:], slices.Concat(both16(1), both16(1), both16(BlockSize), both32(int64(len(v.pathTable(binary.BigEndian))))))
+	copy(d[120:], slices.Concat(both16(1), both16(1), both16(BlockSize),
+		both32(int64(len(v.pathTable(binary.BigEndian))))))
 	binary.LittleEndian.PutUint32(d[140:], uint32(v.FolderAt))
 	binary.BigEndian.PutUint32(d[148:], uint32(v.FolderAt+1))
 	copy(d[156:], v.folderRecord(0))
@@ -107,8 +108,12 @@ func (v Volume) folderRecord(name byte) []byte {
 
 func (v Volume) record(name []byte, block, size int64, flags byte) []byte {
 	t := v.Date.UTC()
-	when := []byte{byte(max(t.Year()-1900, 0)), byte(t.Month()), byte(t.Day()), byte(t.Hour()), byte(t.Minute()), byte(t.Second()), 0}
-	r := slices.Concat([]byte{0, 0}, both32(block), both32(size), when, []byte{flags, 0, 0}, both16(1), []byte{byte(len(name))}, name)
+	when := []byte{
+		byte(max(t.Year()-1900, 0)), byte(t.Month()), byte(t.Day()), byte(t.Hour()), byte(t.Minute()),
+		byte(t.Second()), 0,
+	}
+	r := slices.Concat([]byte{0, 0}, both32(block), both32(size), when, []byte{flags, 0, 0}, both16(1),
+		[]byte{byte(len(name))}, name)
 	r = append(r, make([]byte, len(r)%2)...)
 	r[0] = byte(len(r))
 	return r

@@ -28,7 +28,8 @@ type Cache struct {
 }
 
 // errOffline is the fault of an offline build that needs the network.
-var errOffline = errors.New("it is not both pinned and in the cache; run kiln lock with a network first, or leave out --offline")
+var errOffline = errors.New("it is not both pinned and in the cache; " +
+	"run kiln lock with a network first, or leave out --offline")
 
 // Reach returns errOffline if the network must not be used. A nil Cache allows it.
 func (c *Cache) Reach() error {
@@ -70,7 +71,8 @@ func (c *Cache) explain(err error) error {
 	}
 	for _, cause := range []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, fs.ErrPermission} {
 		if errors.Is(err, cause) {
-			return fmt.Errorf("cannot write to the cache in %s: %w; make room there, or set KILN_CACHE to another folder", filepath.Dir(c.dir), pathErr.Err)
+			return fmt.Errorf("cannot write to the cache in %s: %w; make room there, or set KILN_CACHE to another folder",
+				filepath.Dir(c.dir), pathErr.Err)
 		}
 	}
 	return err

@@ -114,7 +114,8 @@ func TestOnlyAbandonedDownloadsAreSwept(t *testing.T) {
 	dir := t.TempDir()
 	blobs := filepath.Join(open(t, dir).dir, "blobs")
 	long := time.Now().Add(-2 * abandonedAfter)
-	check(t, errors.Join(fillWith(".part-old")(blobs), fillWith(".part-live")(blobs), os.Chtimes(filepath.Join(blobs, ".part-old"), long, long)))
+	check(t, errors.Join(fillWith(".part-old")(blobs), fillWith(".part-live")(blobs),
+		os.Chtimes(filepath.Join(blobs, ".part-old"), long, long)))
 	if left := parts(open(t, dir)); len(left) != 1 || !strings.HasSuffix(left[0], "live") {
 		t.Errorf("%v are left", left)
 	}
@@ -122,7 +123,8 @@ func TestOnlyAbandonedDownloadsAreSwept(t *testing.T) {
 
 func TestFailuresKeepNothing(t *testing.T) {
 	c := open(t, t.TempDir())
-	if _, err := c.Put(io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrClosedPipe)), ""); !errors.Is(err, io.ErrClosedPipe) {
+	cut := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrClosedPipe))
+	if _, err := c.Put(cut, ""); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("a cut stream gives %v", err)
 	}
 	_, err := c.Put(strings.NewReader("x"), "00")

@@ -33,12 +33,14 @@ func TestDamageIsNoticedAndUseIsRecorded(t *testing.T) {
 		return c
 	}
 	build()
-	if err := errors.Join(os.WriteFile(file, []byte("wrong"), 0o644), os.WriteFile(blob.Path, []byte("wrong"), 0o644)); err != nil {
+	if err := errors.Join(os.WriteFile(file, []byte("wrong"), 0o644),
+		os.WriteFile(blob.Path, []byte("wrong"), 0o644)); err != nil {
 		t.Fatal(err)
 	}
 	build()
 	old := time.Now().Add(-time.Hour)
-	if err := errors.Join(os.Chtimes(blob.Path, old, old), os.Chtimes(filepath.Dir(file)+sealSuffix, old, old)); err != nil {
+	if err := errors.Join(os.Chtimes(blob.Path, old, old),
+		os.Chtimes(filepath.Dir(file)+sealSuffix, old, old)); err != nil {
 		t.Fatal(err)
 	}
 	entries, err := build().Entries()

@@ -118,7 +118,9 @@ func (c *catalog) versions(name string, fits func(*candidate) bool) ([]*candidat
 		all = slices.Insert(all, 0, pin)
 	}
 	return slices.DeleteFunc(all, func(v *candidate) bool {
-		return !fits(v) || slices.ContainsFunc(c.demands[name], func(want dependency.Possibility) bool { return !v.satisfies(want) })
+		return !fits(v) || slices.ContainsFunc(c.demands[name], func(want dependency.Possibility) bool {
+			return !v.satisfies(want)
+		})
 	}), nil
 }
 

@@ -128,7 +128,8 @@ func (a *Archive) unpackMissing(ctx context.Context, set string, pins []lock.Pac
 	}
 	// The kernel takes as long as all the rest, so it must not come last.
 	slices.SortStableFunc(missing, func(a, b lock.Package) int { return cmp.Compare(b.Size, a.Size) })
-	step := a.Progress.Start(fmt.Sprintf("fetching Debian packages for %s (%d, %s)", set, len(missing), humanize.IBytes(uint64(size))), size)
+	title := fmt.Sprintf("fetching Debian packages for %s (%d, %s)", set, len(missing), humanize.IBytes(uint64(size)))
+	step := a.Progress.Start(title, size)
 	defer step.End()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(connections)

@@ -46,7 +46,10 @@ func (s *site) archive() *Archive {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	return &Archive{Fetch: &fetch.Client{Cache: c, Pause: time.Millisecond}, Cache: c, Lock: l, Mirrors: s.Mirrors, Keyring: s.Keyring}
+	return &Archive{
+		Fetch: &fetch.Client{Cache: c, Pause: time.Millisecond}, Cache: c, Lock: l, Mirrors: s.Mirrors,
+		Keyring: s.Keyring,
+	}
 }
 
 func (s *site) install(names ...string) ([]Package, error) {
@@ -82,7 +85,10 @@ func TestEntries(t *testing.T) {
 	long := "/usr/share/" + strings.Repeat("long/", 40) + "name"
 	files := []debiantest.File{
 		{Header: tar.Header{Typeflag: tar.TypeDir, Name: "./tmp/", Mode: 0o1777}},
-		{Header: tar.Header{Name: "./usr/bin/chage", Mode: 0o2755, Gid: 42, Uname: "root", Gname: "shadow"}, Content: "program"},
+		{
+			Header:  tar.Header{Name: "./usr/bin/chage", Mode: 0o2755, Gid: 42, Uname: "root", Gname: "shadow"},
+			Content: "program",
+		},
 		{Header: tar.Header{Typeflag: tar.TypeLink, Name: "./usr/bin/same", Linkname: "./usr/bin/chage"}},
 		debiantest.Symlink("./usr/bin/link", "../../etc/x"),
 		debiantest.Regular("."+long, 0o644, "far"),
@@ -130,7 +136,8 @@ func TestPinsDoNotMove(t *testing.T) {
 	if requests := s.Requests(); len(requests) > 0 {
 		t.Errorf("warm builds asked for %v", requests)
 	}
-	if text, err := os.ReadFile(s.lockFile); err != nil || bytes.Contains(text, []byte("extra")) || bytes.Contains(text, []byte("127.0.0.1")) {
+	text, err := os.ReadFile(s.lockFile)
+	if err != nil || bytes.Contains(text, []byte("extra")) || bytes.Contains(text, []byte("127.0.0.1")) {
 		t.Errorf("the lock keeps a dropped package or the mirror: %v\n%s", err, text)
 	}
 
@@ -168,7 +175,8 @@ func TestRenewedPinsMoveAndOfflineBuildsAskForNothing(t *testing.T) {
 		t.Errorf("an offline build has changed %q or used the mirror (%v)", changes, err)
 	}
 	changes, err := install(renew)
-	if diff := cmp.Diff([]string{"add package app 2 (root)", "drop package app 1 (root)"}, changes); err != nil || diff != "" {
+	diff := cmp.Diff([]string{"add package app 2 (root)", "drop package app 1 (root)"}, changes)
+	if err != nil || diff != "" {
 		t.Error(err, diff)
 	}
 }
@@ -202,26 +210,43 @@ func TestFaultsLeaveCacheAndLockIntact(t *testing.T) {
 		fault func(*site)
 		want  string
 	}{
-		"unknown package": {func(s *site) { s.Publish(good[0], pkg{Name: "extras"}) }, `no package "extra" in Debian 13 for amd64; did you mean "extras"?`},
-		"wrong hash":      {func(s *site) { s.Alter("pool/extra", flipLast) }, "extra_1_all.deb: its SHA-256 is"},
-		"longer package":  {func(s *site) { s.Alter("pool/extra", func(b []byte) []byte { return append(b, 0) }) }, "larger than the expected"},
+		"unknown package": {func(s *site) {
+			s.Publish(good[0], pkg{Name: "extras"})
+		}, `no package "extra" in Debian 13 for amd64; did you mean "extras"?`},
+		"wrong hash": {func(s *site) { s.Alter("pool/extra", flipLast) }, "extra_1_all.deb: its SHA-256 is"},
+		"longer package": {func(s *site) {
+			s.Alter("pool/extra", func(b []byte) []byte { return append(b, 0) })
+		}, "larger than the expected"},
 		"changed index": {func(s *site) {
 			s.Publish(append(good, pkg{Name: "new"})...)
 			s.Alter("trixie/main/binary-amd64", flipLast)
 		}, "its SHA-256 is"},
 		"changed release": {func(s *site) {
-			s.Alter("security/InRelease", func(b []byte) []byte { return bytes.Replace(b, []byte("09 Aug"), []byte("10 Aug"), 1) })
+			s.Alter("security/InRelease", func(b []byte) []byte {
+				return bytes.Replace(b, []byte("09 Aug"), []byte("10 Aug"), 1)
+			})
 		}, "trixie-security/InRelease: it has no good signature"},
 		"another's key": {func(s *site) { s.Keyring = nil }, "trixie/InRelease: it has no good signature"},
-		"login page":    {func(s *site) { s.Alter("InRelease", func([]byte) []byte { return []byte("<html>") }) }, "it is not a signed Release file"},
+		"login page": {func(s *site) {
+			s.Alter("InRelease", func([]byte) []byte { return []byte("<html>") })
+		}, "it is not a signed Release file"},
 		"another suite": {func(s *site) {
 			var other []byte
 			s.Alter("updates/InRelease", func(b []byte) []byte { other = b; return b })
 			s.Alter("security/InRelease", func([]byte) []byte { return other })
 		}, `it describes "trixie-updates", not trixie-security`},
-		"climbing entry": {withFile(debiantest.Regular("./usr/../../evil", 0o644, "x")), `package extra 1: its entry "./usr/../../evil" climbs out of the root`},
-		"hard link out":  {withFile(debiantest.File{Header: tar.Header{Typeflag: tar.TypeLink, Name: "./x", Linkname: "../etc/shadow"}}), "no file of the package"},
-		"device":         {withFile(debiantest.File{Header: tar.Header{Typeflag: tar.TypeChar, Name: "./x"}}), "is no file, folder or link"},
+		"climbing entry": {
+			withFile(debiantest.Regular("./usr/../../evil", 0o644, "x")),
+			`package extra 1: its entry "./usr/../../evil" climbs out of the root`,
+		},
+		"hard link out": {
+			withFile(debiantest.File{Header: tar.Header{Typeflag: tar.TypeLink, Name: "./x", Linkname: "../etc/shadow"}}),
+			"no file of the package",
+		},
+		"device": {
+			withFile(debiantest.File{Header: tar.Header{Typeflag: tar.TypeChar, Name: "./x"}}),
+			"is no file, folder or link",
+		},
 		"unreachable": {func(s *site) {
 			gone := httptest.NewServer(nil)
 			gone.Close()

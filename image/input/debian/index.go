@@ -84,7 +84,9 @@ func (a *Archive) index(ctx context.Context, arch string) (*index, error) {
 		a.releases, a.indexes = releases, map[string]*index{}
 	}
 	lists, err := inParallel(a.releases, func(r *release) ([]string, error) {
-		return inParallel(components, func(component string) (string, error) { return a.packageList(ctx, r, component, arch) })
+		return inParallel(components, func(component string) (string, error) {
+			return a.packageList(ctx, r, component, arch)
+		})
 	})
 	if err != nil {
 		return nil, err
@@ -148,7 +150,8 @@ func (a *Archive) packageList(ctx context.Context, r *release, component, arch s
 func (a *Archive) fetchIndex(ctx context.Context, r *release, name string) (cache.Blob, error) {
 	listed := r.files[name]
 	if r.byHash {
-		blob, err := a.Fetch.LimitedBlob(ctx, r.url+"/"+path.Dir(name)+"/by-hash/SHA256/"+listed.sha256, listed.sha256, listed.size)
+		byHash := r.url + "/" + path.Dir(name) + "/by-hash/SHA256/" + listed.sha256
+		blob, err := a.Fetch.LimitedBlob(ctx, byHash, listed.sha256, listed.size)
 		if !errors.Is(err, fetch.ErrNotFound) {
 			return blob, err
 		}

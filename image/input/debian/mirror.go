@@ -82,7 +82,9 @@ type aptSource struct {
 	signedBy                 string
 }
 
-var debianSuites = []string{"bullseye", "bookworm", "trixie", "forky", "duke", "sid", "oldstable", "stable", "testing", "unstable"}
+var debianSuites = []string{
+	"bullseye", "bookworm", "trixie", "forky", "duke", "sid", "oldstable", "stable", "testing", "unstable",
+}
 
 // aptMirrors returns the first Debian mirror and security mirror in the host's apt sources.
 func aptMirrors(host fs.FS) (base, securityBase string) {

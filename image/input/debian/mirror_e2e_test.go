@@ -24,7 +24,10 @@ func hostArchive(t *testing.T) *Archive {
 	if err != nil {
 		t.Fatal(err)
 	}
-	a := &Archive{Fetch: &fetch.Client{Cache: c}, Cache: c, Lock: lock.New(filepath.Join(t.TempDir(), "kiln.lock")), Progress: progress.New(os.Stderr)}
+	a := &Archive{
+		Fetch: &fetch.Client{Cache: c}, Cache: c, Lock: lock.New(filepath.Join(t.TempDir(), "kiln.lock")),
+		Progress: progress.New(os.Stderr),
+	}
 	if base := a.mirror(stable).base; base == snapshot || base == mainArchive {
 		t.Fatalf("this test needs a Debian mirror in apt's sources or %s", mirrorVariable)
 	}
@@ -35,8 +38,11 @@ func TestRealPackagesFormOneTree(t *testing.T) {
 	a := hostArchive(t)
 	req := Request{
 		Set: "root", Arch: "amd64",
-		Packages: []string{"base-files", "bash", "coreutils", "systemd", "udev", "openssh-server", "sudo", "iptables", "linux-image-cloud-amd64"},
-		Skip:     []string{"initramfs-tools", "debconf"},
+		Packages: []string{
+			"base-files", "bash", "coreutils", "systemd", "udev", "openssh-server", "sudo", "iptables",
+			"linux-image-cloud-amd64",
+		},
+		Skip: []string{"initramfs-tools", "debconf"},
 	}
 	packages, err := a.Install(t.Context(), req)
 	if err != nil {

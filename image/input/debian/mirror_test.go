@@ -22,8 +22,14 @@ func TestChooseMirror(t *testing.T) {
 		env            string
 		want, security string
 	}{
-		"spec first":     {spec: files{"debian": "http://spec/debian/"}, env: "http://env", host: host, want: "http://spec/debian", security: "http://spec/debian-security"},
-		"environment":    {spec: files{"debian-security": "http://s"}, env: "http://env", host: host, want: "http://env", security: "http://s"},
+		"spec first": {
+			spec: files{"debian": "http://spec/debian/"}, env: "http://env", host: host, want: "http://spec/debian",
+			security: "http://spec/debian-security",
+		},
+		"environment": {
+			spec: files{"debian-security": "http://s"}, env: "http://env", host: host, want: "http://env",
+			security: "http://s",
+		},
 		"one-line":       {host: host, want: "http://host/debian", security: "http://safe/s"},
 		"no apt":         {want: mainArchive, security: securityArchive},
 		"named snapshot": {env: "snapshot", host: host, want: old + day, security: old + "-security" + day},
@@ -36,12 +42,18 @@ func TestChooseMirror(t *testing.T) {
 			deb-src http://src/debian trixie main
 			deb cdrom:[Debian 13]/ trixie main
 			deb [`}, want: mainArchive, security: securityArchive},
-		"options": {host: files{list: "\ufeffdeb [ arch=amd64 ] http://a/debian/ stable main # near\r\n"}, want: "http://a/debian", security: "http://a/debian-security"},
-		"deb822": {host: files{sources: "Types: deb\r\nURIs: http://off/debian\r\nSuites: trixie\r\nComponents: main\r\nEnabled: No\r\n\r\n" +
-			"types: deb-src deb\r\n# note\r\nuris: http://a/d\r\nsuites:\r\n trixie\r\n trixie-updates\r\ncomponents: contrib main"},
+		"options": {
+			host: files{list: "\ufeffdeb [ arch=amd64 ] http://a/debian/ stable main # near\r\n"},
+			want: "http://a/debian", security: "http://a/debian-security",
+		},
+		"deb822": {host: files{sources: "Types: deb\r\nURIs: http://off/debian\r\nSuites: trixie\r\nComponents: main\r\n" +
+			"Enabled: No\r\n\r\n" +
+			"types: deb-src deb\r\n# note\r\nuris: http://a/d\r\nsuites:\r\n trixie\r\n trixie-updates\r\n" +
+			"components: contrib main"},
 			want: "http://a/d", security: "http://a/d-security"},
 		"cloud image": {host: files{
-			sources:                  "Types: deb\nURIs: mirror+file:///etc/apt/mirrors/d.list\nSuites: trixie\nComponents: main\nSigned-By: /usr/share/keyrings/debian-archive-keyring.gpg\n",
+			sources: "Types: deb\nURIs: mirror+file:///etc/apt/mirrors/d.list\nSuites: trixie\nComponents: main\n" +
+				"Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg\n",
 			"etc/apt/mirrors/d.list": "# first\nhttps://cdn/d\tpriority:1\n",
 		}, want: "https://cdn/d", security: "https://cdn/d-security"},
 	} {
@@ -50,7 +62,8 @@ func TestChooseMirror(t *testing.T) {
 			root[path] = &fstest.MapFile{Data: []byte(text)}
 		}
 		for suite, want := range map[string]string{backports: test.want, security: test.security} {
-			if got := chooseMirror(suite, test.spec, test.env, root).url(time.Date(2025, 8, 9, 0, 0, 0, 0, time.UTC)); got != want {
+			got := chooseMirror(suite, test.spec, test.env, root).url(time.Date(2025, 8, 9, 0, 0, 0, 0, time.UTC))
+			if got != want {
 				t.Errorf("%s: %s is at %s, want %s", name, suite, got, want)
 			}
 		}

@@ -56,7 +56,8 @@ func (a *Archive) fetchRelease(ctx context.Context, suite string) (*release, err
 	}
 	// A closed site's mirror is old by design, so this does not stop the build.
 	if !r.validUntil.IsZero() && time.Now().After(r.validUntil) {
-		a.Progress.Warnf("the mirror's %s expired on %s, so it may lack security fixes", suite, r.validUntil.Format(time.DateOnly))
+		a.Progress.Warnf("the mirror's %s expired on %s, so it may lack security fixes",
+			suite, r.validUntil.Format(time.DateOnly))
 	}
 	r.url = url
 	return r, nil

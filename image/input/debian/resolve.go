@@ -143,14 +143,16 @@ func (r *resolver) named(name string, backported bool) (*candidate, error) {
 	case r.index == nil:
 		return nil, errNotPinned
 	case len(r.demands[name]) > 0:
-		return nil, fmt.Errorf("another package needs %s, which the one named does not meet; try %q", r.demands[name][0], name+"/backports")
+		return nil, fmt.Errorf("another package needs %s, which the one named does not meet; try %q",
+			r.demands[name][0], name+"/backports")
 	case backported && len(r.index.byName[name]) > 0:
 		return nil, fmt.Errorf("%s has no package %q for %s; leave out \"/backports\"", backports, name, r.req.Arch)
 	case len(r.index.byName[name]) > 0:
 		return nil, fmt.Errorf("package %q is only in %s; write %q", name, backports, name+"/backports")
 	}
 	if providers := slices.Compact(slices.Sorted(slices.Values(r.index.providers[name]))); len(providers) > 0 {
-		return nil, fmt.Errorf("%q is a virtual package; name one that provides it: %s", name, strings.Join(providers[:min(len(providers), 8)], ", "))
+		return nil, fmt.Errorf("%q is a virtual package; name one that provides it: %s",
+			name, strings.Join(providers[:min(len(providers), 8)], ", "))
 	}
 	known := slices.Sorted(maps.Keys(r.index.byName))
 	return nil, fmt.Errorf("there is no package %q in Debian 13 for %s%s", name, r.req.Arch, diag.Suggest(name, known))
@@ -226,7 +228,8 @@ func (r *resolver) unmet(n need) error {
 				n.by.Name, wanted, pin.Name, pin.Version, r.req.Set)
 		}
 	}
-	return fmt.Errorf("package %s needs %s, which Debian 13 cannot supply for %s beside the other packages", n.by.Name, wanted, r.req.Arch)
+	return fmt.Errorf("package %s needs %s, which Debian 13 cannot supply for %s beside the other packages",
+		n.by.Name, wanted, r.req.Arch)
 }
 
 // best returns the package to take for a dependency, or nil. Only a backport may draw in another.

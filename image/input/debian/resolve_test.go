@@ -67,7 +67,10 @@ func TestResolve(t *testing.T) {
 		{packages: "native no-amd64", wantErr: "native and no-amd64 conflict"},
 		{packages: "chrony timesyncd", wantErr: "the packages chrony and timesyncd conflict"},
 		{packages: "needs-gawk no-gawk", wantErr: "the packages no-gawk and gawk conflict"},
-		{packages: "linux/backports libc", wantErr: `needs libc (>= 2.42~), which the one named does not meet; try "libc/backports"`},
+		{
+			packages: "linux/backports libc",
+			wantErr:  `needs libc (>= 2.42~), which the one named does not meet; try "libc/backports"`,
+		},
 		{packages: "exact pre", wantErr: "which Debian 13 cannot supply"},
 		{packages: "broken", wantErr: "package broken needs libc (>= 2.42~), which"},
 		{packages: "awk", wantErr: "name one that provides it: gawk, mawk"},
@@ -78,7 +81,10 @@ func TestResolve(t *testing.T) {
 		{packages: "Firmware", wantErr: `did you mean "firmware"?`},
 	} {
 		t.Run(test.packages, func(t *testing.T) {
-			req := Request{fmt.Sprint(i), "amd64", strings.Fields(test.packages), strings.Fields(test.alone), strings.Fields(test.skip), test.needs}
+			req := Request{
+				fmt.Sprint(i), "amd64", strings.Fields(test.packages), strings.Fields(test.alone),
+				strings.Fields(test.skip), test.needs,
+			}
 			pins, err := a.Resolve(t.Context(), req)
 			if test.wantErr != "" {
 				wantError(t, err, test.wantErr)
@@ -110,8 +116,10 @@ func TestPinsAloneResolveAsTheIndexDid(t *testing.T) {
 		ix := &index{byName: map[string][]offer{}, providers: map[string][]string{}}
 		var list strings.Builder
 		for i := range 24 {
-			fmt.Fprintf(&list, "Package: p%d\nVersion: %d\nProvides: v%d\nPriority: %s\nFilename: f\nSize: 1\nSHA256: %064d\nDepends: %s\n\n",
-				i/2, i%2+1, random.IntN(12), priorities[random.IntN(3)], 0, strings.Join([]string{relation(), relation()}[:random.IntN(3)], ", "))
+			fmt.Fprintf(&list, "Package: p%d\nVersion: %d\nProvides: v%d\nPriority: %s\n"+
+				"Filename: f\nSize: 1\nSHA256: %064d\nDepends: %s\n\n",
+				i/2, i%2+1, random.IntN(12), priorities[random.IntN(3)], 0,
+				strings.Join([]string{relation(), relation()}[:random.IntN(3)], ", "))
 		}
 		ix.add(list.String(), &release{suite: stable})
 		req := Request{Packages: []string{"p0", "p1", "p2"}}

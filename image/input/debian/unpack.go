@@ -59,7 +59,10 @@ func (a *Archive) readUnpacked(pin lock.Package) (Package, error) {
 	if err != nil {
 		return Package{}, fmt.Errorf("the cache's copy of package %s is damaged (%w); delete %s", pin.Name, err, dir)
 	}
-	p := Package{Name: pin.Name, Version: pin.Version, Arch: pin.Arch, Date: time.Unix(list.Date, 0).UTC(), Owners: map[string]Owner{}}
+	p := Package{
+		Name: pin.Name, Version: pin.Version, Arch: pin.Arch, Date: time.Unix(list.Date, 0).UTC(),
+		Owners: map[string]Owner{},
+	}
 	origin, archive := Origin(pin.Name), filepath.Join(dir, dataFile)
 	for _, m := range list.Members {
 		e := tree.Entry{Path: m.Path, Mode: m.Mode, UID: m.UID, GID: m.GID, Link: m.Link, Origin: origin}

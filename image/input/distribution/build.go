@@ -94,7 +94,8 @@ func (in Input) standIn(ctx context.Context, official string) (oci.Image, error)
 	case !ok:
 		pulled, err := in.OCI.Get(ctx, official, in.Arch)
 		if err != nil {
-			return pulled, fmt.Errorf("%w; source build takes traefik, servicelb and helm-controller from their official images", err)
+			return pulled, fmt.Errorf("%w; source build takes traefik, servicelb and helm-controller from their official images",
+				err)
 		}
 		return pulled, nil
 	case image.Program == nil:

@@ -20,7 +20,8 @@ func Check(s *spec.Spec) diag.List {
 	for _, c := range s.Distribution().Included(s.Components) {
 		for _, need := range c.Needs {
 			if !slices.Contains(s.Components, need) {
-				faults.Errorf(s.At, "component %s needs %s; add that to components, and do not disable it in the baked-in config", c.Name, need)
+				faults.Errorf(s.At, "component %s needs %s; add that to components, and do not disable it in the baked-in config",
+					c.Name, need)
 			}
 		}
 	}
@@ -31,7 +32,8 @@ func Check(s *spec.Spec) diag.List {
 		faults.Warnf(s.K3s.At, "flannel is none and there is no addon, so nodes are not Ready until you install a CNI")
 	}
 	if v := spelling(s.K3s.Version); s.K3s.Source == manifest.SourceBuild && v != "" && v != recipe.Version {
-		faults.Errorf(s.K3s.At, "source build compiles k3s %s and no other version; remove k3s.version, or use source release", recipe.Version)
+		faults.Errorf(s.K3s.At, "source build compiles k3s %s and no other version; "+
+			"remove k3s.version, or use source release", recipe.Version)
 	}
 	return faults
 }
@@ -49,7 +51,8 @@ func (in Input) checkVersion(version string) error {
 	}
 	for _, c := range in.included() {
 		if c.SinceMinor > minor {
-			err = errors.Join(err, diag.Errorf(in.Spec.At, "component %s came with k3s v1.%d, and this image has %s; remove it from components",
+			err = errors.Join(err, diag.Errorf(in.Spec.At,
+				"component %s came with k3s v1.%d, and this image has %s; remove it from components",
 				c.Name, c.SinceMinor, version))
 		}
 	}

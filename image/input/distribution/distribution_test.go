@@ -62,8 +62,9 @@ func newInput(t *testing.T, mirror string, k3s spec.K3s, components ...string) (
 	s := &spec.Spec{K3s: k3s, Components: components, Mirrors: map[string]string{"k3s": mirror, "docker.io": mirror}}
 	c, l := must(cache.Open(t.TempDir())), lock.New(filepath.Join(t.TempDir(), "kiln.lock"))
 	return Input{
-		Spec: s, Arch: "arm64", Cache: c, Lock: l, Progress: progress.New(&printed), Fetch: &fetch.Client{Cache: c, Pause: time.Millisecond},
-		OCI: &oci.Store{Cache: c, Lock: l, Mirrors: s.Mirrors, Pause: time.Millisecond},
+		Spec: s, Arch: "arm64", Cache: c, Lock: l, Progress: progress.New(&printed),
+		Fetch: &fetch.Client{Cache: c, Pause: time.Millisecond},
+		OCI:   &oci.Store{Cache: c, Lock: l, Mirrors: s.Mirrors, Pause: time.Millisecond},
 	}, &printed
 }
 
@@ -84,8 +85,10 @@ func startRelease(t *testing.T) *registrytest.Server {
 	server.Release(testVersion, list...)
 	files := func(machine elf.Machine) registrytest.Files {
 		return registrytest.Files{
-			"bin/k3s": program(machine, ""), "bin/kubectl": "-> k3s", "bin/ctr": "ctr", "bin/cni": "cni", "bin/flannel": "-> cni",
-			"bin/bridge": "-> /bin/cni", "bin/aux/iptables": "-> iptables-detect.sh", "bin/aux/xtables-nft-multi": "nft", "etc/passwd": "x",
+			"bin/k3s": program(machine, ""), "bin/kubectl": "-> k3s", "bin/ctr": "ctr", "bin/cni": "cni",
+			"bin/flannel": "-> cni",
+			"bin/bridge":  "-> /bin/cni", "bin/aux/iptables": "-> iptables-detect.sh", "bin/aux/xtables-nft-multi": "nft",
+			"etc/passwd": "x",
 		}
 	}
 	server.Push("rancher/k3s:v1.36.4-k3s1", registrytest.Index(t,
@@ -135,8 +138,9 @@ func TestReleaseIsUnpackedAndPinned(t *testing.T) {
 	root := rootOf(t, result.Entries)
 	k3s := program(elf.EM_AARCH64, "")
 	for path, want := range map[string]string{
-		"/usr/bin/kubectl": k3s, "/usr/bin/crictl": k3s, "/usr/bin/ctr": "ctr", in.binPath("bridge"): "cni", in.binPath("aux/iptables"): "nft",
-		in.binPath("flannel"): "", "/etc/passwd": "",
+		"/usr/bin/kubectl": k3s, "/usr/bin/crictl": k3s, "/usr/bin/ctr": "ctr", in.binPath("bridge"): "cni",
+		in.binPath("aux/iptables"): "nft",
+		in.binPath("flannel"):      "", "/etc/passwd": "",
 	} {
 		if got, _ := root.ReadFile(path); string(got) != want {
 			t.Errorf("%s holds %q, want %q", path, got, want)
@@ -199,17 +203,22 @@ func TestFile(t *testing.T) {
 	write("page", "<html>Not Found</html>")
 	images := map[name.Reference]v1.Image{}
 	for _, repo := range officialRepos[1:] {
-		images[must(name.NewTag("rancher/"+repo+":1"))] = registrytest.Image(t, "arm64", registrytest.Files{"shared": "layer"}, registrytest.Files{"mark": repo})
+		images[must(name.NewTag("rancher/"+repo+":1"))] = registrytest.Image(t, "arm64",
+			registrytest.Files{"shared": "layer"}, registrytest.Files{"mark": repo})
 	}
 	check(t, tarball.MultiRefWriteToFile(filepath.Join(dir, "images-arm64.tar"), images))
 	input := func(path, version string) (Input, *strings.Builder) {
-		k3s := spec.K3s{Source: "file", Version: version, Path: spec.Path(filepath.Join(dir, path)), Airgap: spec.Path(dir + "/images-{arch}.tar")}
+		k3s := spec.K3s{
+			Source: "file", Version: version, Path: spec.Path(filepath.Join(dir, path)),
+			Airgap: spec.Path(dir + "/images-{arch}.tar"),
+		}
 		return newInput(t, "", k3s, "coredns", "helm-controller")
 	}
 
 	in, printed := input("k3s-{arch}", "")
 	result := must(Get(t.Context(), in))
-	if got := result.K3s.Version + " " + repositories(result); got != testVersion+" mirrored-coredns-coredns mirrored-pause novelty" {
+	got := result.K3s.Version + " " + repositories(result)
+	if got != testVersion+" mirrored-coredns-coredns mirrored-pause novelty" {
 		t.Errorf("got %s", got)
 	}
 	wantText(t, printed, "no image of helm-controller")
@@ -263,7 +272,8 @@ func TestPackagedManifests(t *testing.T) {
 	if got := root.Under(layout.PackagedDir); len(got) != 4 {
 		t.Errorf("got %v, want four manifests", got)
 	}
-	wantText(t, string(must(root.ReadFile(layout.PackagedDir+"/coredns.yaml"))), `image: "kiln.local/coredns:v1.14.7" # %{CLUSTER_DNS}%`)
+	wantText(t, string(must(root.ReadFile(layout.PackagedDir+"/coredns.yaml"))),
+		`image: "kiln.local/coredns:v1.14.7" # %{CLUSTER_DNS}%`)
 	chart := "traefik-crd-38.0.201+up38.0.2.tgz"
 	wantText(t, string(must(root.ReadFile(layout.ChartsDir+"/"+chart))), "/k3s-charts/assets/traefik-crd/"+chart)
 }

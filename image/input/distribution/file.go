@@ -46,7 +46,8 @@ func (in Input) forArch(p spec.Path) string { return strings.ReplaceAll(string(p
 // inspect checks a release binary without running it, and returns its version.
 func (in Input) inspect(program tree.Content) (string, error) {
 	if err := checkProgram(program, in.Arch); err != nil {
-		return "", fmt.Errorf("%w; the release's files are k3s for amd64 and k3s-arm64, and {arch} in the path stands for the board's", err)
+		return "", fmt.Errorf("%w; the release's files are k3s for amd64 and k3s-arm64, "+
+			"and {arch} in the path stands for the board's", err)
 	}
 	r, err := program.Open()
 	if err != nil {
@@ -54,7 +55,8 @@ func (in Input) inspect(program tree.Content) (string, error) {
 	}
 	defer r.Close()
 	if info, err := buildinfo.Read(r); err == nil && strings.HasSuffix(info.Path, "/k3s/cmd/server") {
-		in.Progress.Warnf("%s: k3s.path is the program inside a release binary, which lacks the containerd shim and the CNI plugins; "+
+		in.Progress.Warnf("%s: k3s.path is the program inside a release binary, "+
+			"which lacks the containerd shim and the CNI plugins; "+
 			"use the release's own file, or put those in %s with files", in.Spec.K3s.At, in.binPath(""))
 	}
 	found, err := findVersion(r)
@@ -86,8 +88,8 @@ func checkProgram(program tree.Content, arch string) error {
 			return errors.New("is cut short")
 		}
 	}
-	got := cmp.Or(map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_ARM: "32-bit ARM"}[f.Machine], f.Machine.String())
-	if got != arch {
+	names := map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_ARM: "32-bit ARM"}
+	if got := cmp.Or(names[f.Machine], f.Machine.String()); got != arch {
 		return fmt.Errorf("is built for %s, and the board needs %s", got, arch)
 	}
 	return nil
@@ -119,7 +121,8 @@ func findVersion(r io.ReaderAt) (string, error) {
 func (in Input) airgapImages(ctx context.Context) ([]oci.Image, error) {
 	at := in.Spec.K3s.At
 	if in.Spec.K3s.Airgap == "" {
-		in.Progress.Warnf("%s: there is no k3s.airgap, so nodes pull k3s's own images from docker.io unless images lists them", at)
+		in.Progress.Warnf("%s: there is no k3s.airgap, "+
+			"so nodes pull k3s's own images from docker.io unless images lists them", at)
 		return nil, nil
 	}
 	images, err := in.OCI.Filter(ctx, in.forArch(in.Spec.K3s.Airgap), in.Arch, in.wanted)

@@ -67,7 +67,9 @@ func (in Input) assemble(ctx context.Context, image recipe.Image) (oci.Image, er
 
 // debianPackage returns one package, without what it depends on.
 func (in Input) debianPackage(ctx context.Context, name string) (debian.Package, error) {
-	packages, err := in.Debian.Install(ctx, debian.Request{Set: name + "-" + in.Arch, Arch: in.Arch, Alone: []string{name}})
+	packages, err := in.Debian.Install(ctx, debian.Request{
+		Set: name + "-" + in.Arch, Arch: in.Arch, Alone: []string{name},
+	})
 	if err != nil {
 		return debian.Package{}, err
 	}
@@ -113,5 +115,6 @@ func (in Input) busybox(ctx context.Context) (oci.Image, error) {
 	if err != nil {
 		return oci.Image{}, err
 	}
-	return in.OCI.Assemble(ctx, recipe.BusyboxImage, in.Arch, v1.Config{Cmd: []string{"sh"}, Env: containerEnv}, files, pkg.Version)
+	config := v1.Config{Cmd: []string{"sh"}, Env: containerEnv}
+	return in.OCI.Assemble(ctx, recipe.BusyboxImage, in.Arch, config, files, pkg.Version)
 }

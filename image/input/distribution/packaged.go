@@ -80,7 +80,9 @@ func (in Input) chart(ctx context.Context, name, file string) (tree.Entry, error
 func (in Input) mirror() string { return strings.TrimRight(in.Spec.Mirrors["k3s"], "/") }
 
 // pinnedFile returns a small file whose hash the lock pins. Only a file that passes check gets a pin.
-func (in Input) pinnedFile(ctx context.Context, kind, name, address string, check func([]byte) error) (data []byte, err error) {
+func (in Input) pinnedFile(ctx context.Context, kind, name, address string,
+	check func([]byte) error,
+) (data []byte, err error) {
 	const limit = 16 << 20
 	get := func(sum string) (string, error) {
 		blob, err := in.Fetch.LimitedBlob(ctx, address, sum, limit)

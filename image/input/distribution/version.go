@@ -47,7 +47,8 @@ func (in Input) releaseVersion(ctx context.Context) (string, error) {
 		if tag := wanted + "+k3s1"; versionPattern.MatchString(tag) {
 			hint = fmt.Sprintf("; did you mean %q?", tag)
 		}
-		return "", diag.Errorf(in.Spec.K3s.At, "k3s.version %q is neither a release like v1.35.1+k3s1 nor a channel like stable or v1.35%s",
+		return "", diag.Errorf(in.Spec.K3s.At,
+			"k3s.version %q is neither a release like v1.35.1+k3s1 nor a channel like stable or v1.35%s",
 			in.Spec.K3s.Version, hint)
 	}
 	address := cmp.Or(in.mirror(), channelServer) + channelPath + wanted

@@ -68,7 +68,10 @@ func stalled(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestTemporaryFaultsAreTriedAgain(t *testing.T) {
-	for name, fault := range map[string]http.HandlerFunc{"cut": cut, "silent": silent, "stalled": stalled, "503": status(503), "429": status(429)} {
+	faults := map[string]http.HandlerFunc{
+		"cut": cut, "silent": silent, "stalled": stalled, "503": status(503), "429": status(429),
+	}
+	for name, fault := range faults {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			client, cached := newClient(t)
@@ -102,8 +105,10 @@ func TestLastingFaults(t *testing.T) {
 	} {
 		client, cached := newClient(t)
 		url, calls := serve(t, test.handler)
-		_, err := client.LimitedBlob(t.Context(), strings.Replace(url, "//", "//user:secret@", 1)+"/f?token=secret", contentSum, 100)
-		if err == nil || !strings.HasPrefix(err.Error(), "cannot download "+url+"/f: ") || !strings.HasSuffix(err.Error(), test.want) {
+		_, err := client.LimitedBlob(t.Context(), strings.Replace(url, "//", "//user:secret@", 1)+"/f?token=secret",
+			contentSum, 100)
+		if err == nil || !strings.HasPrefix(err.Error(), "cannot download "+url+"/f: ") ||
+			!strings.HasSuffix(err.Error(), test.want) {
 			t.Errorf("got %v, want %s", err, test.want)
 		}
 		if calls.Load() != test.calls || cached() != 0 || errors.Is(err, ErrNotFound) != strings.Contains(test.want, "404") {
@@ -119,7 +124,8 @@ func TestCredentialsAreSentAndNeverShown(t *testing.T) {
 		w.Header().Set("Content-Encoding", "gzip") // as some servers say of a .tgz
 		fmt.Fprint(w, password)
 	})
-	if got, err := client.Bytes(t.Context(), strings.Replace(url, "//", "//user:secret@", 1), 100); err != nil || string(got) != "secret" {
+	got, err := client.Bytes(t.Context(), strings.Replace(url, "//", "//user:secret@", 1), 100)
+	if err != nil || string(got) != "secret" {
 		t.Errorf("got %q, %v", got, err)
 	}
 	gone := httptest.NewServer(nil)

@@ -21,7 +21,8 @@ func TestFullDisk(t *testing.T) {
 	if err := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil {
 		t.Fatal(err)
 	}
-	if err == nil || !strings.Contains(err.Error(), "make room there, or set KILN_CACHE") || calls.Load() != 1 || cached() != 0 {
+	if err == nil || !strings.Contains(err.Error(), "make room there, or set KILN_CACHE") || calls.Load() != 1 ||
+		cached() != 0 {
 		t.Errorf("got %v after %d calls, with %d files in the cache", err, calls.Load(), cached())
 	}
 }

@@ -79,7 +79,9 @@ func HashSource(source fs.FS) (string, error) {
 }
 
 // compile builds p from the module that prepare lays out in work.
-func (c Compiler) compile(ctx context.Context, p recipe.Program, arch, source string, prepare func(t *toolchain, out, work string) error) (string, error) {
+func (c Compiler) compile(ctx context.Context, p recipe.Program, arch, source string,
+	prepare func(t *toolchain, out, work string) error,
+) (string, error) {
 	dir := ""
 	t, err := c.toolchain(ctx, p, arch)
 	if err == nil {
@@ -140,7 +142,8 @@ func (b build) run(ctx context.Context, prepare func() error) error {
 		return err
 	}
 	if b.recipe.Minutes > 0 && stale > 100 {
-		b.progress.Printf("The first compile of %s takes about %d minutes on two cores. It resumes if interrupted, and later builds reuse it.",
+		b.progress.Printf("The first compile of %s takes about %d minutes on two cores. It resumes if interrupted, "+
+			"and later builds reuse it.",
 			b.recipe.Name, b.recipe.Minutes)
 	}
 	step := b.progress.Start(fmt.Sprintf("Compiling %s for %s", b.recipe.Name, b.toolchain.Arch), int64(stale))

@@ -68,7 +68,10 @@ func TestFromFSDependsOnlyOnTheSource(t *testing.T) {
 	if err := writeFile(settings, []byte("GOFLAGS=-race\nGOAMD64=v3\n")); err != nil {
 		t.Fatal(err)
 	}
-	for name, value := range map[string]string{"GOENV": settings, "GOFLAGS": "-mod=vendor -cover", "GOWORK": "/absent/go.work", "GOOS": "windows"} {
+	variables := map[string]string{
+		"GOENV": settings, "GOFLAGS": "-mod=vendor -cover", "GOWORK": "/absent/go.work", "GOOS": "windows",
+	}
+	for name, value := range variables {
 		t.Setenv(name, value)
 	}
 	if !bytes.Equal(must(os.ReadFile(first)), must(os.ReadFile(compile(newCompiler(t), files)))) {
@@ -98,7 +101,8 @@ func publish(t *testing.T, proxy, path string, files map[string]string) {
 		must(must(w.Create(path + "@v1.0.0/" + name)).Write([]byte(text)))
 	}
 	base := filepath.Join(proxy, path, "@v", "v1.0.0")
-	if err := errors.Join(w.Close(), writeFile(base+".zip", archive.Bytes()), writeFile(base+".mod", []byte(files["go.mod"])),
+	if err := errors.Join(w.Close(), writeFile(base+".zip", archive.Bytes()),
+		writeFile(base+".mod", []byte(files["go.mod"])),
 		writeFile(base+".info", []byte(`{"Version": "v1.0.0"}`))); err != nil {
 		t.Fatal(err)
 	}
@@ -110,9 +114,12 @@ func TestFromRecipeRepeatsReplacesAndChecksTheHash(t *testing.T) {
 	t.Setenv("GOSUMDB", "off")
 	t.Setenv("GOMODCACHE", modules)
 	t.Cleanup(func() { must(exec.Command("go", "clean", "-modcache").Output()) })
-	publish(t, proxy, "kiln.example/fork", map[string]string{"go.mod": "module kiln.example/lib\n", "lib.go": `package lib; const Name = "fork "`})
+	publish(t, proxy, "kiln.example/fork", map[string]string{
+		"go.mod": "module kiln.example/lib\n", "lib.go": `package lib; const Name = "fork "`,
+	})
 	publish(t, proxy, "kiln.example/app", map[string]string{
-		"go.mod":     "module kiln.example/app\ngo 1.26\nrequire kiln.example/lib v1.0.0\nreplace kiln.example/lib => kiln.example/fork v1.0.0\n",
+		"go.mod": "module kiln.example/app\ngo 1.26\nrequire kiln.example/lib v1.0.0\n" +
+			"replace kiln.example/lib => kiln.example/fork v1.0.0\n",
 		"main.go":    `package main; import "kiln.example/lib"; var version string; func main() { print(lib.Name, version) }`,
 		"data/a.txt": "data",
 	})
@@ -123,16 +130,24 @@ func TestFromRecipeRepeatsReplacesAndChecksTheHash(t *testing.T) {
 	_, err := c.FromRecipe(t.Context(), p, runtime.GOARCH)
 	wantError(t, err, "not the expected h1:other")
 
-	p.Modules[0].Sum = string(must(os.ReadFile(filepath.Join(modules, "cache/download/kiln.example/app/@v/v1.0.0.ziphash"))))
+	p.Modules[0].Sum = string(must(os.ReadFile(filepath.Join(modules,
+		"cache/download/kiln.example/app/@v/v1.0.0.ziphash"))))
 	dir := must(c.FromRecipe(t.Context(), p, runtime.GOARCH))
-	if got := output(filepath.Join(dir, "app")) + " " + string(must(os.ReadFile(filepath.Join(dir, "data/a.txt")))); got != "fork v1 data" {
+	got := output(filepath.Join(dir, "app")) + " " + string(must(os.ReadFile(filepath.Join(dir, "data/a.txt"))))
+	if got != "fork v1 data" {
 		t.Errorf("got %q", got)
 	}
 }
 
 func TestNewerGlibcGivesAStaticProgram(t *testing.T) {
-	p := recipe.Program{Name: "hello", CGO: true, Main: "package main\n\n// int one() { return 1; }\nimport \"C\"\n\nfunc main() { print(C.one()) }\n"}
-	b := build{toolchain: must(newCompiler(t).toolchain(t.Context(), p, runtime.GOARCH)), recipe: p, work: t.TempDir(), out: t.TempDir()}
+	p := recipe.Program{
+		Name: "hello", CGO: true,
+		Main: "package main\n\n// int one() { return 1; }\nimport \"C\"\n\nfunc main() { print(C.one()) }\n",
+	}
+	b := build{
+		toolchain: must(newCompiler(t).toolchain(t.Context(), p, runtime.GOARCH)), recipe: p, work: t.TempDir(),
+		out: t.TempDir(),
+	}
 	must(b.toolchain.writeModule(t.Context(), b.work, p))
 	step := progress.New(nil).Start("", 0)
 	defer step.End()

@@ -47,7 +47,8 @@ func (t *toolchain) writeModule(ctx context.Context, dir string, p recipe.Progra
 			return "", err
 		}
 	}
-	return first, errors.Join(writeFile(filepath.Join(dir, "go.mod"), []byte(goMod)), writeFile(filepath.Join(dir, "go.sum"), []byte(goSum)))
+	return first, errors.Join(writeFile(filepath.Join(dir, "go.mod"), []byte(goMod)),
+		writeFile(filepath.Join(dir, "go.sum"), []byte(goSum)))
 }
 
 // downloaded is what go mod download prints.
@@ -67,7 +68,8 @@ func (t *toolchain) download(ctx context.Context, dir string, m recipe.Module) (
 	case err != nil:
 		return found, err
 	case found.Sum != m.Sum:
-		return found, fmt.Errorf("module %s@%s has the hash %s, not the expected %s; check GOPROXY and run go clean -modcache",
+		return found, fmt.Errorf("module %s@%s has the hash %s, not the expected %s; "+
+			"check GOPROXY and run go clean -modcache",
 			m.Path, m.Version, found.Sum, m.Sum)
 	}
 	return found, nil

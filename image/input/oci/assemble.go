@@ -18,12 +18,15 @@ import (
 
 // Assemble makes an image of one layer. The key must change whenever the content of a file would.
 // The layer is not compressed, which spares a slow node from inflating it.
-func (s *Store) Assemble(ctx context.Context, image, arch string, config v1.Config, files *tree.Tree, key any) (Image, error) {
+func (s *Store) Assemble(ctx context.Context, image, arch string, config v1.Config,
+	files *tree.Tree, key any,
+) (Image, error) {
 	ref, err := registry.Parse(image)
 	if err != nil {
 		return Image{}, err
 	}
-	dir, err := s.Cache.Derive(ctx, "image", []any{format, image, arch, config, files.Under("/"), key}, func(dir string) error {
+	inputs := []any{format, image, arch, config, files.Under("/"), key}
+	dir, err := s.Cache.Derive(ctx, "image", inputs, func(dir string) error {
 		layerFile := filepath.Join(dir, "layer.tar")
 		defer os.Remove(layerFile)
 		if err := writeTar(layerFile, func(w *tar.Writer) error { return writeLayer(w, files) }); err != nil {

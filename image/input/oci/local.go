@@ -99,7 +99,8 @@ func (s *Store) open(ctx context.Context, file, arch string) ([]root, error) {
 	if list, err := get("manifest.json"); err == nil {
 		return dockerRoots(get, list)
 	}
-	return nil, errors.New("it has neither index.json nor manifest.json; give an OCI layout, or an archive from docker save or ctr images export")
+	return nil, errors.New("it has neither index.json nor manifest.json; " +
+		"give an OCI layout, or an archive from docker save or ctr images export")
 }
 
 func (s *Store) members(ctx context.Context, file string) (members, error) {
@@ -158,7 +159,9 @@ func bestOfItsName(entry v1.Descriptor, all []v1.Descriptor, arch string) bool {
 	if entry.Platform == nil {
 		return true
 	}
-	namesakes := slices.DeleteFunc(slices.Clone(all), func(e v1.Descriptor) bool { return entryName(e) != entryName(entry) })
+	namesakes := slices.DeleteFunc(slices.Clone(all), func(e v1.Descriptor) bool {
+		return entryName(e) != entryName(entry)
+	})
 	best, err := choose(namesakes, arch)
 	return err != nil || best == entry.Digest
 }

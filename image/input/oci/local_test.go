@@ -28,12 +28,14 @@ func exported(t *testing.T, annotation string, names ...string) string {
 
 // saved writes an archive as the old docker save did, with a link to a layer that two images share.
 func saved(t *testing.T) string {
-	config := `{"os": "linux", "architecture": "amd64", "rootfs": {"type": "layers", "diff_ids": ["sha256:` + strings.Repeat("0", 64) + `"]}}`
+	config := `{"os": "linux", "architecture": "amd64",
+		"rootfs": {"type": "layers", "diff_ids": ["sha256:` + strings.Repeat("0", 64) + `"]}}`
 	file := filepath.Join(t.TempDir(), "saved.tar")
 	check(t, os.WriteFile(file, registrytest.Files{
 		"manifest.json": `[{"Config": "c.json", "RepoTags": ["rancher/one:1"], "Layers": ["1/layer.tar"]},
 			{"Config": "c.json", "RepoTags": ["rancher/two:2"], "Layers": ["2/layer.tar"]}]`,
-		"c.json": config, "1/layer.tar": string(registrytest.Files{"mark": "two amd64"}.Tar(t)), "2/layer.tar": "-> ../1/layer.tar",
+		"c.json": config, "1/layer.tar": string(registrytest.Files{"mark": "two amd64"}.Tar(t)),
+		"2/layer.tar": "-> ../1/layer.tar",
 	}.Tar(t), 0o644))
 	return file
 }
@@ -46,8 +48,11 @@ func tarOf(t *testing.T, dir, name string) string {
 
 func TestFilterReadsEveryLayout(t *testing.T) {
 	dir := exported(t, containerdName, "docker.io/rancher/one:1", "docker.io/rancher/two:2")
-	for _, file := range []string{dir, tarOf(t, dir, "a.tar"), tarOf(t, dir, "a.tar.gz"), tarOf(t, dir, "a.tar.zst"), saved(t)} {
-		images := must(newStore(t, "").Filter(t.Context(), file, "amd64", func(name string) bool { return name == "docker.io/rancher/two:2" }))
+	layouts := []string{dir, tarOf(t, dir, "a.tar"), tarOf(t, dir, "a.tar.gz"), tarOf(t, dir, "a.tar.zst"), saved(t)}
+	for _, file := range layouts {
+		images := must(newStore(t, "").Filter(t.Context(), file, "amd64", func(name string) bool {
+			return name == "docker.io/rancher/two:2"
+		}))
 		if len(images) != 1 || images[0].Name != "docker.io/rancher/two:2" || readBack(t, images[0]) != "two amd64" {
 			t.Fatalf("%s gave %v", file, images)
 		}

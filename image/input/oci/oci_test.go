@@ -79,7 +79,8 @@ func TestAssembleRepeatsItsBytes(t *testing.T) {
 	assemble := func(text string) Image {
 		files := tree.New()
 		check(t, files.Add(tree.File("/mark", 0o644, tree.Text(text), "test"), tree.Symlink("/bin/sh", "../mark", "test")))
-		return must(newStore(t, "").Assemble(t.Context(), "kiln.local/app:1", "arm64", v1.Config{Cmd: []string{"sh"}}, files, text))
+		return must(newStore(t, "").Assemble(t.Context(), "kiln.local/app:1", "arm64", v1.Config{Cmd: []string{"sh"}}, files,
+			text))
 	}
 	first, again, other := assemble("one"), assemble("one"), assemble("two")
 	if first.Image != again.Image || first.File == other.File {

@@ -79,7 +79,8 @@ func (r root) write(dir, arch string) error {
 		return err
 	}
 	archive := filepath.Join(dir, "image.tar")
-	if err := writeTar(archive, func(w *tar.Writer) error { return writeLayout(w, r.ref.Tagged(), chosen, blobs) }); err != nil {
+	fill := func(w *tar.Writer) error { return writeLayout(w, r.ref.Tagged(), chosen, blobs) }
+	if err := writeTar(archive, fill); err != nil {
 		return err
 	}
 	content, err := tree.HostFile(archive)
@@ -139,7 +140,9 @@ func writeLayout(w *tar.Writer, ref registry.Reference, chosen selection, blobs 
 	}
 	err := errors.Join(
 		writeJSON(w, "oci-layout", map[string]string{"imageLayoutVersion": "1.0.0"}),
-		writeJSON(w, "index.json", document{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{top}}),
+		writeJSON(w, "index.json", document{
+			SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{top},
+		}),
 		writeJSON(w, "manifest.json", []dockerEntry{docker}),
 	)
 	if err != nil {

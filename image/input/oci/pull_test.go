@@ -22,7 +22,8 @@ func TestGetPinsAndPicksThePlatform(t *testing.T) {
 	pinned := server.Push("library/app:1", registrytest.Marked(t, "old"))
 	store := newStore(t, server.URL)
 	first := must(store.Get(t.Context(), "app:1", "amd64"))
-	if changes := strings.Join(store.Lock.Changes(true), "\n"); changes != "add image docker.io/library/app:1 "+pinned.String() {
+	changes := strings.Join(store.Lock.Changes(true), "\n")
+	if changes != "add image docker.io/library/app:1 "+pinned.String() {
 		t.Errorf("the lock gains %q", changes)
 	}
 	server.Push("library/app:1", registrytest.Marked(t, "new"))
@@ -30,7 +31,8 @@ func TestGetPinsAndPicksThePlatform(t *testing.T) {
 		t.Errorf("after the tag moved, the image holds %q", got)
 	}
 	server.Close()
-	if again := must(store.Get(t.Context(), "docker.io/library/app:1", "amd64")); again.Image != first.Image || readBack(t, again) != "old amd64" {
+	again := must(store.Get(t.Context(), "docker.io/library/app:1", "amd64"))
+	if again.Image != first.Image || readBack(t, again) != "old amd64" {
 		t.Errorf("offline gave %v, online %v", again.Image, first.Image)
 	}
 }
@@ -53,7 +55,8 @@ func TestMirrorSpellings(t *testing.T) {
 	server.Push("library/app:1", registrytest.Marked(t, "top"))
 	server.Push("hub/library/app:1", registrytest.Marked(t, "below"))
 	for mirror, want := range map[string]string{
-		server.Host: "top", server.URL + "/": "top", server.URL + "/v2": "top", server.URL + "/hub/": "below", server.URL + "/v2/hub": "below",
+		server.Host: "top", server.URL + "/": "top", server.URL + "/v2": "top", server.URL + "/hub/": "below",
+		server.URL + "/v2/hub": "below",
 	} {
 		store := newStore(t, "")
 		store.Mirrors = map[string]string{"registry-1.docker.io": mirror}
@@ -109,13 +112,19 @@ func TestFaults(t *testing.T) {
 		{name: "kiln's own host", image: "kiln.local/app:1", want: "kiln.local is no registry"},
 		{name: "passing rate limit", fault: often(3, "/manifests/", status(429))},
 		{name: "lasting rate limit", fault: often(always, "/manifests/", status(429)), want: "rate limit"},
-		{name: "rate limit for hours", fault: often(1, "/manifests/", status(429, "Retry-After", "21600")), want: "rate limit"},
+		{
+			name: "rate limit for hours", fault: often(1, "/manifests/", status(429, "Retry-After", "21600")),
+			want: "rate limit",
+		},
 		{name: "passing outage", fault: often(3, "/v2/", status(503))},
 		{name: "lasting outage", fault: often(always, "/blobs/", status(502)), want: "502 Bad Gateway"},
 		{name: "cut manifest", fault: often(2, "/manifests/", cut)},
 		{name: "cut blob", fault: often(3, "/blobs/", cut)},
 		{name: "always cut", fault: often(always, "/blobs/", cut), want: "was cut"},
-		{name: "wrong bytes", fault: often(1, "/blobs/", altered(func(b []byte) []byte { b[0]++; return b })), want: "checksum"},
+		{name: "wrong bytes", fault: often(1, "/blobs/", altered(func(b []byte) []byte {
+			b[0]++
+			return b
+		})), want: "checksum"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			server := registrytest.Start(t)
@@ -181,7 +190,8 @@ func TestLogins(t *testing.T) {
 			dir := os.Getenv("DOCKER_CONFIG")
 			t.Setenv("PATH", dir)
 			check(t, os.WriteFile(filepath.Join(dir, "docker-credential-kilntest"), []byte(helper), 0o755))
-			check(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(strings.ReplaceAll(c.config, "HOST", server.Host)), 0o600))
+			check(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(strings.ReplaceAll(c.config, "HOST", server.Host)),
+				0o600))
 			_, err := newStore(t, "http://"+c.userinfo+server.Host).Get(t.Context(), "app:1", "amd64")
 			if c.want == "" {
 				check(t, err)
@@ -204,7 +214,8 @@ func TestFilesAppliesWhiteouts(t *testing.T) {
 	for _, e := range files.Under("/") {
 		paths = append(paths, e.Path)
 	}
-	if got := strings.Join(paths, " ") + " " + string(must(files.ReadFile("/bin/link"))); got != "/bin /bin/a /bin/link /etc /etc/y new" {
+	got := strings.Join(paths, " ") + " " + string(must(files.ReadFile("/bin/link")))
+	if got != "/bin /bin/a /bin/link /etc /etc/y new" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -217,8 +228,10 @@ func TestChart(t *testing.T) {
 	}
 	server.Push("charts/image:1.0.0", registrytest.Image(t, "amd64", registrytest.Files{"a": "a"}))
 	store := newStore(t, server.URL)
-	for version, want := range map[string]string{"1.0.0": "1.0.0", "1.2.0+up1": "1.2.0_up1", "^1": "1.2.0_up1", "": "2.0.0"} {
-		if got := must(os.ReadFile(must(store.Chart(t.Context(), "oci://docker.io/charts/web", version)).Path)); string(got) != want {
+	tags := map[string]string{"1.0.0": "1.0.0", "1.2.0+up1": "1.2.0_up1", "^1": "1.2.0_up1", "": "2.0.0"}
+	for version, want := range tags {
+		got := must(os.ReadFile(must(store.Chart(t.Context(), "oci://docker.io/charts/web", version)).Path))
+		if string(got) != want {
 			t.Errorf("version %q gave %s, want %s", version, got, want)
 		}
 	}

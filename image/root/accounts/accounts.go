@@ -56,7 +56,8 @@ func idOf(name string) int {
 }
 
 func taken(kind, name, other string, id int) error {
-	return fmt.Errorf("the %ss %s and %s would both have id %d; give one its own id in a file under /etc/sysusers.d in files", kind, other, name, id)
+	return fmt.Errorf("the %ss %s and %s would both have id %d; "+
+		"give one its own id in a file under /etc/sysusers.d in files", kind, other, name, id)
 }
 
 func (db *database) addGroup(name string, gid int) error {

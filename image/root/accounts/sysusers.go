@@ -85,7 +85,9 @@ func parseSysusers(file, content string) []sysusersLine {
 				f[j] = word
 			}
 		}
-		lines = append(lines, sysusersLine{diag.Pos{File: file, Line: i + 1}, strings.TrimSuffix(f[0], "!"), f[1], f[2], f[3], f[4], f[5]})
+		lines = append(lines, sysusersLine{
+			diag.Pos{File: file, Line: i + 1}, strings.TrimSuffix(f[0], "!"), f[1], f[2], f[3], f[4], f[5],
+		})
 	}
 	return lines
 }
@@ -115,7 +117,8 @@ func (db *database) applyLine(l sysusersLine) error {
 	case l.kind == "u":
 		return db.applyUser(l)
 	case l.kind == "m":
-		if err := cmp.Or(db.applyLine(sysusersLine{kind: "g", name: l.id}), db.applyUser(sysusersLine{name: l.name})); err != nil {
+		groupErr := db.applyLine(sysusersLine{kind: "g", name: l.id})
+		if err := cmp.Or(groupErr, db.applyUser(sysusersLine{name: l.name})); err != nil {
 			return err
 		}
 		db.groups[l.id].members = append(db.groups[l.id].members, l.name)
@@ -129,7 +132,10 @@ func (db *database) applyUser(l sysusersLine) error {
 		return nil
 	}
 	uid, primary, _ := strings.Cut(l.id, ":")
-	u := user{uid: numberOr(uid, idOf(l.name)), comment: l.comment, home: cmp.Or(l.home, "/"), shell: cmp.Or(l.shell, noLogin)}
+	u := user{
+		uid: numberOr(uid, idOf(l.name)), comment: l.comment, home: cmp.Or(l.home, "/"),
+		shell: cmp.Or(l.shell, noLogin),
+	}
 	if primary == "" || primary == "-" {
 		primary = l.name
 		if err := db.addGroup(primary, u.uid); err != nil {

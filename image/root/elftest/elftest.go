@@ -20,7 +20,9 @@ type section struct {
 func Module(info, exports, uses []string) []byte {
 	names, symbols := []byte{0}, encode(nil, elf.Sym64{})
 	add := func(name string, home elf.SectionIndex) {
-		symbols = encode(symbols, elf.Sym64{Name: uint32(len(names)), Info: elf.ST_INFO(elf.STB_GLOBAL, elf.STT_NOTYPE), Shndx: uint16(home)})
+		symbols = encode(symbols, elf.Sym64{
+			Name: uint32(len(names)), Info: elf.ST_INFO(elf.STB_GLOBAL, elf.STT_NOTYPE), Shndx: uint16(home),
+		})
 		names = append(names, name+"\x00"...)
 	}
 	for _, name := range exports {
@@ -51,7 +53,9 @@ func Program(machine elf.Machine, interpreter, runPath string, libraries ...stri
 	if runPath != "" {
 		add(elf.DT_RUNPATH, runPath)
 	}
-	return file(elf.ET_DYN, machine, interpreter, []section{{".dynstr", elf.SHT_STRTAB, 0, names}, {".dynamic", elf.SHT_DYNAMIC, 1, dynamic}})
+	return file(elf.ET_DYN, machine, interpreter, []section{
+		{".dynstr", elf.SHT_STRTAB, 0, names}, {".dynamic", elf.SHT_DYNAMIC, 1, dynamic},
+	})
 }
 
 func file(kind elf.Type, machine elf.Machine, interpreter string, sections []section) []byte {
@@ -67,13 +71,17 @@ func file(kind elf.Type, machine elf.Machine, interpreter string, sections []sec
 		if names = append(names, s.name+"\x00"...); i == len(sections) {
 			s.data = names
 		}
-		table = encode(table, elf.Section64{Name: uint32(at), Type: uint32(s.kind), Link: s.link, Off: uint64(start + len(body)), Size: uint64(len(s.data))})
+		table = encode(table, elf.Section64{
+			Name: uint32(at), Type: uint32(s.kind), Link: s.link, Off: uint64(start + len(body)),
+			Size: uint64(len(s.data)),
+		})
 		body = append(body, s.data...)
 	}
 	header := elf.Header64{
 		Type: uint16(kind), Machine: uint16(machine), Version: 1, Ehsize: headerSize,
 		Phoff: headerSize, Phentsize: segmentSize, Phnum: 1,
-		Shoff: uint64(start + len(body)), Shentsize: sectionSize, Shnum: uint16(len(sections) + 2), Shstrndx: uint16(len(sections) + 1),
+		Shoff: uint64(start + len(body)), Shentsize: sectionSize, Shnum: uint16(len(sections) + 2),
+		Shstrndx: uint16(len(sections) + 1),
 	}
 	copy(header.Ident[:], elf.ELFMAG+"\x02\x01\x01") // 64 bits, little-endian, version 1
 	return append(append(encode(encode(nil, header), segment), body...), table...)

@@ -33,7 +33,8 @@ func sample() map[string][]byte {
 	return map[string][]byte{
 		"kernel/lib/core.ko":    module("depends=", "core_init core_exit", ""),
 		"kernel/lib/mid-way.ko": module("depends=core", "mid", "core_init"),
-		"kernel/a/first-one.ko": module("depends=core,mid-way;alias=pci:v01d*;alias=usb:v[0-2]-x*;softdep=pre: crc-x", "", "mid core_exit"),
+		"kernel/a/first-one.ko": module("depends=core,mid-way;alias=pci:v01d*;alias=usb:v[0-2]-x*;softdep=pre: crc-x", "",
+			"mid core_exit"),
 		"kernel/z/second.ko":    module("alias=pci:v01d*;alias=pci:v0;alias=devname:net/tun;alias=char-major-10-200", "", ""),
 		"kernel/crypto/fast.ko": module("alias=crc-x;alias=block-major-7-*", "", ""),
 	}
@@ -61,7 +62,8 @@ func install(t *testing.T, sets ...map[string][]byte) (root string) {
 	t.Helper()
 	root = t.TempDir()
 	for _, files := range append(sets, map[string][]byte{
-		"modules.order": []byte(lists.Order), "modules.builtin": []byte(lists.Builtin), "modules.builtin.modinfo": []byte(lists.BuiltinModinfo),
+		"modules.order": []byte(lists.Order), "modules.builtin": []byte(lists.Builtin),
+		"modules.builtin.modinfo": []byte(lists.BuiltinModinfo),
 	}) {
 		for name, data := range files {
 			file := filepath.Join(root, "lib/modules", release, name)
@@ -84,15 +86,18 @@ func bothWays(t *testing.T, files map[string][]byte) (ours, theirs string) {
 }
 
 func modprobe(root string, args ...string) string {
-	out, err := exec.Command("modprobe", append([]string{"-C", os.DevNull, "-d", root, "-S", release}, args...)...).CombinedOutput()
+	out, err := exec.Command("modprobe",
+		append([]string{"-C", os.DevNull, "-d", root, "-S", release}, args...)...).CombinedOutput()
 	return fmt.Sprint(strings.ReplaceAll(string(out), root, ""), err)
 }
 
 func TestModprobeAnswersAsItDoesAfterDepmod(t *testing.T) {
 	ours, theirs := bothWays(t, sample())
 	for query, want := range map[string]string{
-		"first-one": "mid-way.ko", "first_one": "fast.ko", "pci:v01d99": "second.ko", "pci:v0": "second.ko", "usb:v1-xy": "first-one.ko",
-		"symbol:mid": "mid-way.ko", "ext4": "builtin", "built-in": "builtin", "fs-ext4": "builtin", "usb:v3-xy": "not found", "firs": "not found",
+		"first-one": "mid-way.ko", "first_one": "fast.ko", "pci:v01d99": "second.ko", "pci:v0": "second.ko",
+		"usb:v1-xy":  "first-one.ko",
+		"symbol:mid": "mid-way.ko", "ext4": "builtin", "built-in": "builtin", "fs-ext4": "builtin", "usb:v3-xy": "not found",
+		"firs": "not found",
 	} {
 		got := modprobe(ours, "--show-depends", query)
 		if diff := cmp.Diff(modprobe(theirs, "--show-depends", query), got); diff != "" || !strings.Contains(got, want) {
@@ -140,7 +145,8 @@ func TestSubsetFollowsHardAndSoftDependencies(t *testing.T) {
 func TestUpdatesReplaceTheKernelsOwn(t *testing.T) {
 	files := sample()
 	files["updates/core.ko"] = files["kernel/lib/core.ko"]
-	if got := string(readSet(t, files).TextIndexes()["modules.dep"]); !strings.Contains(got, "mid-way.ko: updates/core.ko\n") {
+	got := string(readSet(t, files).TextIndexes()["modules.dep"])
+	if !strings.Contains(got, "mid-way.ko: updates/core.ko\n") {
 		t.Errorf("modules.dep:\n%s", got)
 	}
 }

@@ -53,12 +53,14 @@ func (a *assembly) addDefaults() error {
 	entries = append(entries, a.alternativeLinks()...)
 	entries = append(entries,
 		tree.File("/etc/machine-id", 0o444, tree.Text(""), tree.Own),
-		tree.OwnFile("/etc/environment", ""), tree.OwnFile("/etc/fstab", ""), tree.OwnFile("/etc/subuid", ""), tree.OwnFile("/etc/subgid", ""),
+		tree.OwnFile("/etc/environment", ""), tree.OwnFile("/etc/fstab", ""), tree.OwnFile("/etc/subuid", ""),
+		tree.OwnFile("/etc/subgid", ""),
 		tree.Symlink("/etc/default/locale", "../locale.conf", tree.Own),
 		tree.Symlink("/etc/localtime", "../usr/share/zoneinfo/Etc/UTC", tree.Own),
 		tree.Symlink("/etc/mtab", "../proc/self/mounts", tree.Own),
 		tree.Symlink("/etc/resolv.conf", "../run/systemd/resolve/stub-resolv.conf", tree.Own))
-	for _, dir := range []string{"/usr/local/bin", "/usr/local/sbin", layout.StateMount, layout.BootMount, layout.ConfigMount} {
+	folders := []string{"/usr/local/bin", "/usr/local/sbin", layout.StateMount, layout.BootMount, layout.ConfigMount}
+	for _, dir := range folders {
 		entries = append(entries, tree.Dir(dir, 0o755, tree.Own))
 	}
 	for _, e := range entries {

@@ -60,7 +60,8 @@ func (n *dtNode) modalias() string {
 
 var (
 	storageName = regexp.MustCompile(`^(mmc|usb|pcie)@`)
-	plainRefs   = regexp.MustCompile(`-supply$|^pinctrl-\d$|^(interrupt-parent|msi-parent|mmc-pwrseq|nvmem-cells|firmware)$`)
+	plainRefs   = regexp.MustCompile(`-supply$|^pinctrl-\d$|` +
+		`^(interrupt-parent|msi-parent|mmc-pwrseq|nvmem-cells|firmware)$`)
 	// countedRefs are references with arguments, whose number the supplier gives in #<group>-cells.
 	countedRefs = regexp.MustCompile(`^(clock|reset|phy|dma|iommu|power-domain)s$|^(mbox)es$|(?:^|-)(gpio)s?$`)
 )

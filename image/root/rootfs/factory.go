@@ -20,7 +20,8 @@ func alwaysPersisted(s *spec.Spec) []string {
 func (a *assembly) moveToFactory() error {
 	for i, name := range a.Spec.Persist {
 		if e, ok := a.Root.Lstat(name); ok && (e.IsLink() || e.Path != path.Clean(name)) {
-			return diag.Errorf(a.Spec.Places.At("persist[%d]", i), "cannot persist %s: it is a symbolic link, or behind one; name a real file or folder", name)
+			return diag.Errorf(a.Spec.Places.At("persist[%d]", i),
+				"cannot persist %s: it is a symbolic link, or behind one; name a real file or folder", name)
 		}
 	}
 	for _, name := range sortedSet(slices.Concat(alwaysPersisted(a.Spec), a.Spec.Persist)) {

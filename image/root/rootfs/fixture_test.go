@@ -44,7 +44,8 @@ func newFixture(t *testing.T) *fixture {
 	}}
 	f.install("base",
 		text("/usr/lib/os-release", "PRETTY_NAME=\"Debian GNU/Linux 13 (trixie)\"\nID=debian\n"),
-		text("/usr/lib/sysusers.d/basic.conf", "g adm 4\ng sudo 27\ng shadow 42\ng nogroup 65534\nu root 0 - /root /bin/bash\n"),
+		text("/usr/lib/sysusers.d/basic.conf",
+			"g adm 4\ng sudo 27\ng shadow 42\ng nogroup 65534\nu root 0 - /root /bin/bash\n"),
 		text("/etc/skel/.profile", "skel"), text("/etc/sudoers", ""), tree.Dir("/root", 0o700, ""),
 		program("/sbin/init", elf.EM_X86_64, testLoader, "", "libc.so.6"),
 		program(testLoader, elf.EM_X86_64, "", ""), program("/lib/x86_64-linux-gnu/libc.so.6", elf.EM_X86_64, "", ""))
@@ -55,7 +56,8 @@ func newFixture(t *testing.T) *fixture {
 		module("kernel/drivers/ata/ahci", "depends=scsi"), module("kernel/drivers/scsi"),
 		module("kernel/sound/snd"), module("kernel/sound/snd-usb", "depends=snd"), module("kernel/sound/beep"))
 	f.install(loaderPackage,
-		text("/usr/lib/systemd/boot/efi/linuxx64.efi.stub", "stub"), text("/usr/lib/systemd/boot/efi/systemd-bootx64.efi", "loader"))
+		text("/usr/lib/systemd/boot/efi/linuxx64.efi.stub", "stub"),
+		text("/usr/lib/systemd/boot/efi/systemd-bootx64.efi", "loader"))
 	return f
 }
 
@@ -63,7 +65,9 @@ func (f *fixture) install(name string, entries ...tree.Entry) {
 	for i := range entries {
 		entries[i].Origin = debian.Origin(name)
 	}
-	f.Packages = append(f.Packages, debian.Package{Name: name, Version: "1", Date: time.Unix(int64(len(name)), 0), Entries: entries})
+	f.Packages = append(f.Packages, debian.Package{
+		Name: name, Version: "1", Date: time.Unix(int64(len(name)), 0), Entries: entries,
+	})
 }
 
 // files makes the spec's files.

@@ -20,7 +20,8 @@ const modulesDir = "/usr/lib/modules"
 
 // bootModules are what the init needs on any board to open the root and state, and to guard a
 // trial. ext4 and dm-verity ask for their checksums by name, so no dependency brings those in.
-var bootModules = strings.Fields("erofs dm_verity overlay ext4 vfat nls_cp437 nls_ascii nls_utf8 efivarfs isofs loop softdog")
+var bootModules = strings.Fields(`
+	erofs dm_verity overlay ext4 vfat nls_cp437 nls_ascii nls_utf8 efivarfs isofs loop softdog`)
 
 // bootAliases are asked for by name at boot too, and stand for no module in some kernels.
 var bootAliases = []string{"crypto-crc32c", "crypto-sha256"}
@@ -73,7 +74,8 @@ func (a *assembly) findKernel() error {
 		}
 	}
 	if len(releases) > 1 {
-		return fmt.Errorf("the image has the kernels %s; choose one in a board file, not in packages", strings.Join(releases, " and "))
+		return fmt.Errorf("the image has the kernels %s; choose one in a board file, not in packages",
+			strings.Join(releases, " and "))
 	}
 	a.KernelRelease = strings.Join(releases, "")
 	e, ok := a.Root.Stat(a.kernelFile("vmlinuz"))
@@ -111,7 +113,10 @@ func (a *assembly) readModules(ctx context.Context) (*kmod.Set, error) {
 		modules = append(modules, found...)
 	}
 	var lists kmod.Lists
-	for name, field := range map[string]*string{"order": &lists.Order, "builtin": &lists.Builtin, "builtin.modinfo": &lists.BuiltinModinfo} {
+	fields := map[string]*string{
+		"order": &lists.Order, "builtin": &lists.Builtin, "builtin.modinfo": &lists.BuiltinModinfo,
+	}
+	for name, field := range fields {
 		data, err := a.Root.ReadFile(a.moduleDir() + "/modules." + name)
 		if err != nil {
 			return nil, fmt.Errorf("the kernel of board %s is not whole: %w", a.Board.Name, err)
@@ -168,7 +173,8 @@ func (a *assembly) findModule(all *kmod.Set, name string) ([]string, error) {
 	for _, m := range all.Modules() {
 		known = append(known, m.Name)
 	}
-	return nil, fmt.Errorf("kernel %s of board %s has no module %q%s", a.KernelRelease, a.Board.Name, name, diag.Suggest(name, known))
+	return nil, fmt.Errorf("kernel %s of board %s has no module %q%s",
+		a.KernelRelease, a.Board.Name, name, diag.Suggest(name, known))
 }
 
 // loadAtBoot has systemd load the spec's modules, and returns their names.
@@ -204,8 +210,9 @@ func (a *assembly) loadAtBoot(all, early *kmod.Set) ([]string, error) {
 // checkParameters warns of parameters for a module that is running before modprobe.d is read.
 func (a *assembly) checkParameters(early *kmod.Set, found, words []string) {
 	if len(found) == 0 || len(early.Lookup(words[0])) > 0 {
-		a.Warnings = append(a.Warnings, fmt.Sprintf("kernel.modules: %s starts too early on %s for these parameters; put %[1]s.%[3]s in kernel.args",
-			words[0], a.Board.Name, words[1]))
+		a.Warnings = append(a.Warnings,
+			fmt.Sprintf("kernel.modules: %s starts too early on %s for these parameters; put %[1]s.%[3]s in kernel.args",
+				words[0], a.Board.Name, words[1]))
 	}
 }
 
@@ -230,7 +237,8 @@ func (a *assembly) earlyModules(all *kmod.Set) ([]string, error) {
 			}
 		}
 		if len(early) == before {
-			return nil, fmt.Errorf("earlyModules: kernel %s of board %s has no module under %s", a.KernelRelease, a.Board.Name, item)
+			return nil, fmt.Errorf("earlyModules: kernel %s of board %s has no module under %s",
+				a.KernelRelease, a.Board.Name, item)
 		}
 	}
 	return early, nil

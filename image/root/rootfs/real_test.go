@@ -102,7 +102,8 @@ func TestInitramfsHoldsTheDriversThatDeviceTreesName(t *testing.T) {
 				var drivers []string
 				for _, n := range storageNodes(parseDeviceTree(blob)) {
 					// modprobe fails for a node whose driver is built in with no alias.
-					out, _ := exec.Command("modprobe", "-C", os.DevNull, "-d", root+"/usr", "-S", r.KernelRelease, "-R", n.modalias()).Output()
+					out, _ := exec.Command("modprobe", "-C", os.DevNull, "-d", root+"/usr", "-S", r.KernelRelease, "-R",
+						n.modalias()).Output()
 					for _, driver := range strings.Fields(string(out)) {
 						drivers = append(drivers, driver)
 						if slices.Contains(loadable, driver) && !slices.Contains(early, driver) {
@@ -132,7 +133,8 @@ func TestNoBoardConflictsWithAnotherTimeDaemon(t *testing.T) {
 	for _, name := range boards.Names() {
 		board, err := boards.Load(name)
 		must(t, err)
-		for want, packages := range map[string][]string{"systemd-timesyncd": nil, "chrony": {"chrony", "open-iscsi", "nfs-common"}} {
+		choices := map[string][]string{"systemd-timesyncd": nil, "chrony": {"chrony", "open-iscsi", "nfs-common"}}
+		for want, packages := range choices {
 			pins, err := a.Resolve(t.Context(), Request(&spec.Spec{Packages: packages}, board))
 			must(t, err)
 			var daemons []string

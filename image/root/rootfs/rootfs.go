@@ -101,7 +101,9 @@ func (a *assembly) listPackages() {
 		sizes[e.Origin] += e.Content.Size
 	}
 	for _, p := range a.Input.Packages {
-		a.Result.Packages = append(a.Result.Packages, manifest.Package{Name: p.Name, Version: p.Version, Size: sizes[debian.Origin(p.Name)]})
+		a.Result.Packages = append(a.Result.Packages, manifest.Package{
+			Name: p.Name, Version: p.Version, Size: sizes[debian.Origin(p.Name)],
+		})
 		if p.Date.After(a.Date) {
 			a.Date = p.Date
 		}

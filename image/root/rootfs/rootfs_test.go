@@ -32,25 +32,46 @@ func TestRefusals(t *testing.T) {
 			f.install("a", text("/etc/x", "a"))
 			f.Extra = []tree.Entry{tree.File("/etc/x", 0o644, tree.Text("b"), "k3s")}
 		},
-		"/usr/bin/x from files is built for arm64, but the board is amd64": func(f *fixture) { f.files(program("/usr/bin/x", elf.EM_AARCH64, "", "")) },
-		"needs the loader /lib/ld-musl":                                    func(f *fixture) { f.files(program("/x", elf.EM_X86_64, "/lib/ld-musl", "")) },
-		"/opt/x/bin/x from files needs the library libdeep.so": func(f *fixture) {
-			f.files(program("/opt/x/bin/x", elf.EM_X86_64, testLoader, "$ORIGIN/../lib", "libx.so"), program("/opt/x/lib/libx.so", elf.EM_X86_64, "", "", "libdeep.so"))
+		"/usr/bin/x from files is built for arm64, but the board is amd64": func(f *fixture) {
+			f.files(program("/usr/bin/x", elf.EM_AARCH64, "", ""))
 		},
-		"no program at /sbin/init":                            func(f *fixture) { f.files(tree.Symlink("/sbin/init", "gone", "")) },
-		"lacks CONFIG_NAMESPACES,":                            func(f *fixture) { f.files(kernelConfig(kernelNeeds[1:])) },
-		"the kernels 6.1 and 6.2":                             func(f *fixture) { f.install("other", text(modulesDir+"/6.2/modules.order", "")) },
-		`did you mean "snd_usb"`:                              func(f *fixture) { f.Spec.Kernel.Modules = []string{"snd_usv"} },
-		"no module under drivers/x/":                          func(f *fixture) { f.Board.EarlyModules = []string{"drivers/x/"} },
-		"no device tree a/b.dtb":                              func(f *fixture) { f.Board.DeviceTrees = []string{"a/b.dtb"} },
-		"firmware none, which":                                func(f *fixture) { f.Board.Firmware = []boards.Firmware{{Package: "base", Files: []string{"none"}}} },
-		"needs the file /u-boot.bin":                          func(f *fixture) { f.Board.Loaders = []boards.Loader{{Package: "u-boot", File: "/u-boot.bin"}} },
-		"a mount would hide /run/x":                           func(f *fixture) { f.files(text("/run/x", "")) },
-		"the image needs a folder":                            func(f *fixture) { f.files(text("/etc/skel", "")) },
-		"cannot use files":                                    func(f *fixture) { f.Spec.Files = "/no/such/folder" },
-		"holds no PEM certificate":                            func(f *fixture) { f.files(text(localCertificates+"/der.crt", "\x30\x82")) },
-		"cannot persist /etc/mtab":                            func(f *fixture) { f.Spec.Persist = []string{"/etc/mtab"} },
-		"a.conf:2: the groups adm and b would both have id 4": func(f *fixture) { f.files(text("/usr/lib/sysusers.d/za.conf", "\ng b 4\n")) },
+		"needs the loader /lib/ld-musl": func(f *fixture) {
+			f.files(program("/x", elf.EM_X86_64, "/lib/ld-musl", ""))
+		},
+		"/opt/x/bin/x from files needs the library libdeep.so": func(f *fixture) {
+			f.files(program("/opt/x/bin/x", elf.EM_X86_64, testLoader, "$ORIGIN/../lib", "libx.so"),
+				program("/opt/x/lib/libx.so", elf.EM_X86_64, "", "", "libdeep.so"))
+		},
+		"no program at /sbin/init": func(f *fixture) {
+			f.files(tree.Symlink("/sbin/init", "gone", ""))
+		},
+		"lacks CONFIG_NAMESPACES,": func(f *fixture) { f.files(kernelConfig(kernelNeeds[1:])) },
+		"the kernels 6.1 and 6.2": func(f *fixture) {
+			f.install("other", text(modulesDir+"/6.2/modules.order", ""))
+		},
+		`did you mean "snd_usb"`: func(f *fixture) {
+			f.Spec.Kernel.Modules = []string{"snd_usv"}
+		},
+		"no module under drivers/x/": func(f *fixture) {
+			f.Board.EarlyModules = []string{"drivers/x/"}
+		},
+		"no device tree a/b.dtb": func(f *fixture) { f.Board.DeviceTrees = []string{"a/b.dtb"} },
+		"firmware none, which": func(f *fixture) {
+			f.Board.Firmware = []boards.Firmware{{Package: "base", Files: []string{"none"}}}
+		},
+		"needs the file /u-boot.bin": func(f *fixture) {
+			f.Board.Loaders = []boards.Loader{{Package: "u-boot", File: "/u-boot.bin"}}
+		},
+		"a mount would hide /run/x": func(f *fixture) { f.files(text("/run/x", "")) },
+		"the image needs a folder":  func(f *fixture) { f.files(text("/etc/skel", "")) },
+		"cannot use files":          func(f *fixture) { f.Spec.Files = "/no/such/folder" },
+		"holds no PEM certificate": func(f *fixture) {
+			f.files(text(localCertificates+"/der.crt", "\x30\x82"))
+		},
+		"cannot persist /etc/mtab": func(f *fixture) { f.Spec.Persist = []string{"/etc/mtab"} },
+		"a.conf:2: the groups adm and b would both have id 4": func(f *fixture) {
+			f.files(text("/usr/lib/sysusers.d/za.conf", "\ng b 4\n"))
+		},
 		`did you mean "iscsid.socket"`: func(f *fixture) {
 			f.install("a", unit("iscsid.socket"))
 			f.Spec.Services = []string{"iscsi.socket"}
@@ -79,7 +100,8 @@ func TestUserFilesHaveTheLastWordAndNoUmask(t *testing.T) {
 	f.files(
 		tree.File("/etc/motd", 0o600, tree.Text("mine"), ""), tree.File("/bin/tool", 0o700, tree.Text("#!/bin/sh"), ""),
 		tree.File("/etc/shadow", 0o666, tree.Text("own"), ""), tree.Symlink("/etc/link", "/etc/hostname", ""),
-		text("/root/note", ""), text(accounts.LoginHome+"/.profile", "own"), text("/.git/HEAD", ""), text("/etc/empty/.gitkeep", ""))
+		text("/root/note", ""), text(accounts.LoginHome+"/.profile", "own"), text("/.git/HEAD", ""),
+		text("/etc/empty/.gitkeep", ""))
 	root := f.assemble().Root
 	wantText(t, root, "/etc/motd", "mine")
 	wantText(t, root, "/etc/shadow", "own")
@@ -117,7 +139,8 @@ func TestPruningSparesLicencesAndNamedPackages(t *testing.T) {
 	for _, named := range [][]string{nil, {"libc-bin/backports"}} {
 		f := newFixture(t)
 		f.Spec.Packages = named
-		f.install("libc-bin", text("/usr/sbin/ldconfig", ""), text("/usr/share/man/man8/a.gz", ""), text("/usr/share/manual", ""),
+		f.install("libc-bin", text("/usr/sbin/ldconfig", ""), text("/usr/share/man/man8/a.gz", ""),
+			text("/usr/share/manual", ""),
 			text("/usr/share/doc/libc-bin/copyright", ""), text("/usr/share/doc/libc-bin/NEWS", ""))
 		wantPresence(t, f.assemble().Root, map[string]bool{
 			"/usr/sbin/ldconfig": named != nil, "/usr/share/man": false, "/usr/share/manual": true,
@@ -128,7 +151,8 @@ func TestPruningSparesLicencesAndNamedPackages(t *testing.T) {
 
 func TestAccountsAgreeWithSysusers(t *testing.T) {
 	f := newFixture(t)
-	f.files(text("/etc/sysusers.d/own.conf", "# mine\r\nu app 900:adm \"The App\" /var/lib/app /bin/sh\r\ng ops 901\r\nm app ops\r\nu solo 902 - /\r\n"))
+	f.files(text("/etc/sysusers.d/own.conf",
+		"# mine\r\nu app 900:adm \"The App\" /var/lib/app /bin/sh\r\ng ops 901\r\nm app ops\r\nu solo 902 - /\r\n"))
 	ours := f.assemble().Root
 	dir := extract(t, ours, "/usr/lib/sysusers.d")
 	write(t, dir, ours.Under("/etc/sysusers.d"))
@@ -160,7 +184,8 @@ func TestIDsDoNotDependOnOtherPackages(t *testing.T) {
 func TestEnablingAgreesWithSystemctl(t *testing.T) {
 	f := newFixture(t)
 	packaged := []tree.Entry{
-		text("/lib/systemd/system/a.service", "[Unit]\nWantedBy=no.target\n[Install]\nWantedBy = x.target \\\n y.target\n#Alias=no.service\nAlias=b.service\nAlso=a.socket\n"),
+		text("/lib/systemd/system/a.service", "[Unit]\nWantedBy=no.target\n[Install]\nWantedBy = x.target \\\n y.target\n"+
+			"#Alias=no.service\nAlias=b.service\nAlso=a.socket\n"),
 		text("/lib/systemd/system/a.socket", "[Install]\nRequiredBy=sockets.target\nAlso=a.service\n"),
 		text("/lib/systemd/system/t@.service", "[Install]\nWantedBy=%p-%i.target\nDefaultInstance=one\n"),
 		text("/lib/systemd/system/static.service", "[Service]\n"),
@@ -206,8 +231,13 @@ func TestModules(t *testing.T) {
 	for range 2 { // the second time from the cache
 		r := f.assemble()
 		wantText(t, r.Initramfs, "/lib/modules/6.1/modules.dep", "kernel/drivers/ata/ahci.ko: kernel/drivers/scsi.ko\n")
-		wantPresence(t, r.Initramfs, map[string]bool{"/lib/modules/6.1/kernel/drivers/scsi.ko": true, "/lib/modules/6.1/kernel/sound": false})
-		wantPresence(t, r.Root, map[string]bool{testModules + "/kernel/sound/snd.ko": true, testModules + "/kernel/sound/beep.ko": false, "/boot/vmlinuz-6.1": false})
+		wantPresence(t, r.Initramfs, map[string]bool{
+			"/lib/modules/6.1/kernel/drivers/scsi.ko": true, "/lib/modules/6.1/kernel/sound": false,
+		})
+		wantPresence(t, r.Root, map[string]bool{
+			testModules + "/kernel/sound/snd.ko": true, testModules + "/kernel/sound/beep.ko": false,
+			"/boot/vmlinuz-6.1": false,
+		})
 		wantText(t, r.Root, testModules+"/modules.dep", "extra/own.ko: kernel/drivers/scsi.ko\n")
 		wantText(t, r.Root, "/usr/lib/modules-load.d/kiln-spec.conf", "snd-usb\next4\n")
 		wantText(t, r.Root, "/usr/lib/modprobe.d/kiln-spec.conf", "options snd-usb index=2\n")
@@ -219,8 +249,10 @@ func TestModules(t *testing.T) {
 
 func TestBoardsTakeOnlyChosenFiles(t *testing.T) {
 	f := newFixture(t)
-	f.install("fw", text(firmwareDir+"/cy/chip.bin", "code"), tree.Symlink(firmwareDir+"/br/mid", "../cy/chip.bin", ""), tree.Symlink(firmwareDir+"/br/chip.bin", "mid", ""),
-		text(firmwareDir+"/amd-ucode/a.bin", "A"), text(firmwareDir+"/amd-ucode/a.bin.asc", "signature"), text(firmwareDir+"/amd-ucode/b.bin", "B"),
+	f.install("fw", text(firmwareDir+"/cy/chip.bin", "code"), tree.Symlink(firmwareDir+"/br/mid", "../cy/chip.bin", ""),
+		tree.Symlink(firmwareDir+"/br/chip.bin", "mid", ""),
+		text(firmwareDir+"/amd-ucode/a.bin", "A"), text(firmwareDir+"/amd-ucode/a.bin.asc", "signature"),
+		text(firmwareDir+"/amd-ucode/b.bin", "B"),
 		text("/usr/lib/start.elf", "start"), text("/usr/share/doc/fw/copyright", ""))
 	f.install("trees", text("/usr/lib/linux-image-6.1/v/a.dtb", "a"), text("/usr/lib/linux-image-6.1/v/b.dtb", "b"))
 	f.Board.Firmware = []boards.Firmware{{Package: "fw", Files: []string{"br/chip.*"}}}
@@ -231,7 +263,8 @@ func TestBoardsTakeOnlyChosenFiles(t *testing.T) {
 	wantText(t, r.Initramfs, "/kernel/x86/microcode/AuthenticAMD.bin", "AB")
 	wantPresence(t, r.BootFiles, map[string]bool{"/start.elf": true, "/dtb/v/a.dtb": true, "/dtb/v/b.dtb": false})
 	wantPresence(t, r.Root, map[string]bool{
-		"/usr/lib/start.elf": false, firmwareDir + "/amd-ucode": false, "/usr/lib/linux-image-6.1": false, "/usr/share/doc/fw/copyright": true,
+		"/usr/lib/start.elf": false, firmwareDir + "/amd-ucode": false, "/usr/lib/linux-image-6.1": false,
+		"/usr/share/doc/fw/copyright": true,
 	})
 }
 
@@ -241,7 +274,8 @@ func TestBundleTakesLocalCertificatesButNoKeys(t *testing.T) {
 	}
 	f := newFixture(t)
 	f.install("ca-certificates", text(debianCertificates+"/mozilla/a.crt", block("CERTIFICATE", "a")))
-	f.files(text(localCertificates+"/own.pem", "\ufeff"+strings.ReplaceAll(block("CERTIFICATE", "b")+block("PRIVATE KEY", "c"), "\n", "\r\n")))
+	f.files(text(localCertificates+"/own.pem",
+		"\ufeff"+strings.ReplaceAll(block("CERTIFICATE", "b")+block("PRIVATE KEY", "c"), "\n", "\r\n")))
 	if got := read(t, f.assemble().Root, certificateBundle); got != block("CERTIFICATE", "a")+block("CERTIFICATE", "b") {
 		t.Error(got)
 	}

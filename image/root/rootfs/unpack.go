@@ -72,7 +72,8 @@ func (a *assembly) borrow(request, file string) (tree.Content, error) {
 			return e.Content, nil
 		}
 	}
-	return tree.Content{}, fmt.Errorf("board %s needs the file %s, which package %s does not have", a.Board.Name, file, pkg)
+	return tree.Content{}, fmt.Errorf("board %s needs the file %s, which package %s does not have",
+		a.Board.Name, file, pkg)
 }
 
 // isLicence reports whether e is a package's copyright file, or a link to the folder of another's.

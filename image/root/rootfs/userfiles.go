@@ -21,11 +21,15 @@ const UserOrigin = "files"
 var clutter = []string{".git", ".gitkeep", ".DS_Store", "Thumbs.db"}
 
 // mountedOver are the folders in which a file of the image could never be seen.
-var mountedOver = []string{"/dev", "/proc", "/run", "/sys", "/tmp", "/var/run", "/var/lock", layout.StateMount, layout.BootMount, layout.ConfigMount}
+var mountedOver = []string{
+	"/dev", "/proc", "/run", "/sys", "/tmp", "/var/run", "/var/lock", layout.StateMount, layout.BootMount,
+	layout.ConfigMount,
+}
 
 // privateKey matches a key as PEM, OpenSSH, PGP, PuTTY, age and WireGuard's config store it, also
 // in JSON. A PEM label alone is no key: programs and scripts hold those.
-var privateKey = regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+([A-Za-z0-9+/]{16}|[\w-]+: )|` +
+var privateKey = regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----` +
+	`(\s|\\[rn])+([A-Za-z0-9+/]{16}|[\w-]+: )|` +
 	`PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1[0-9A-Z]{58}|PrivateKey *= *[A-Za-z0-9+/]{43}=`)
 
 // maxKeyFile is above any key with its chain of certificates. Larger files are not searched.
@@ -112,7 +116,8 @@ func (a *assembly) layUserFiles() error {
 		}
 		old, taken := a.Root.Lstat(e.Path)
 		if target, _ := a.Root.Stat(e.Path); e.Mode.IsRegular() && target.Mode.IsDir() {
-			return diag.Errorf(a.Spec.Places.At("files"), "files has a file at %s, where the image needs a folder; move it into the folder", e.Path)
+			return diag.Errorf(a.Spec.Places.At("files"),
+				"files has a file at %s, where the image needs a folder; move it into the folder", e.Path)
 		}
 		if taken && old.Mode.IsRegular() && e.Mode.IsRegular() && old.Mode&0o004 == 0 {
 			e.Mode, e.UID, e.GID = old.Mode.Perm(), old.UID, old.GID

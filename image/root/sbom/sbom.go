@@ -66,9 +66,11 @@ func Of(m *manifest.Manifest, rootHash string, programs []tree.Content) ([]byte,
 	}
 	d.CreationInfo.Created, d.CreationInfo.Creators = m.Date.UTC().Format(time.RFC3339), []string{"Tool: kiln"}
 	d.add(item{Name: m.Name, Version: m.Version, Purpose: "OPERATING-SYSTEM"}, "")
-	d.add(item{Name: "k3s", Version: m.K3s.Version, Purpose: "APPLICATION"}, "pkg:golang/github.com/k3s-io/k3s@"+url.QueryEscape(m.K3s.Version))
+	d.add(item{Name: "k3s", Version: m.K3s.Version, Purpose: "APPLICATION"},
+		"pkg:golang/github.com/k3s-io/k3s@"+url.QueryEscape(m.K3s.Version))
 	for _, p := range m.Packages {
-		d.add(item{Name: p.Name, Version: p.Version}, "pkg:deb/debian/"+url.QueryEscape(p.Name)+"@"+url.QueryEscape(p.Version)+"?distro=debian-13")
+		d.add(item{Name: p.Name, Version: p.Version},
+			"pkg:deb/debian/"+url.QueryEscape(p.Name)+"@"+url.QueryEscape(p.Version)+"?distro=debian-13")
 	}
 	for _, image := range m.Images {
 		dir, base := path.Split(image.Name)
@@ -92,7 +94,8 @@ func (d *document) add(i item, locator string) {
 	i.ID, i.Download = fmt.Sprint("SPDXRef-", len(d.Packages)), unknown
 	link := relationship{d.ID, "DESCRIBES", i.ID}
 	if len(d.Packages) > 0 {
-		i.References, link = []reference{{"PACKAGE-MANAGER", "purl", locator}}, relationship{d.Packages[0].ID, "CONTAINS", i.ID}
+		i.References = []reference{{"PACKAGE-MANAGER", "purl", locator}}
+		link = relationship{d.Packages[0].ID, "CONTAINS", i.ID}
 	}
 	d.Packages, d.Relationships = append(d.Packages, i), append(d.Relationships, link)
 }

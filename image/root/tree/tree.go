@@ -141,7 +141,8 @@ func (t *Tree) agree(old, e Entry) (bool, error) {
 		target, ok := t.Stat(old.Path)
 		return ok && target.Mode.IsDir(), nil
 	}
-	if old.Mode != e.Mode || old.UID != e.UID || old.GID != e.GID || old.Link != e.Link || old.Content.Size != e.Content.Size {
+	if old.Mode != e.Mode || old.UID != e.UID || old.GID != e.GID || old.Link != e.Link ||
+		old.Content.Size != e.Content.Size {
 		return false, nil
 	}
 	a, err := old.Content.ReadAll()

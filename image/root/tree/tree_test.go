@@ -15,7 +15,8 @@ func merged(t *testing.T) *Tree {
 	t.Helper()
 	tr := New()
 	err := tr.Add(file("/usr/bin/sh", "dash", "first"), Symlink("/bin", "usr/bin", "first"),
-		Symlink("/etc/up", "../../../usr", "first"), Symlink("/etc/abs", "/bin/sh", "first"), Symlink("/loop", "loop", "first"))
+		Symlink("/etc/up", "../../../usr", "first"), Symlink("/etc/abs", "/bin/sh", "first"),
+		Symlink("/loop", "loop", "first"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -64,7 +65,8 @@ func TestAddRefusesADifferentClaim(t *testing.T) {
 		tr := merged(t)
 		before := paths(tr.Under("/"))
 		err := tr.Add(c.entry)
-		if (err != nil) != c.refused || err != nil && (!strings.Contains(err.Error(), "first") || !strings.Contains(err.Error(), "second")) {
+		if (err != nil) != c.refused || err != nil &&
+			(!strings.Contains(err.Error(), "first") || !strings.Contains(err.Error(), "second")) {
 			t.Errorf("%s: %v", name, err)
 		}
 		if after := paths(tr.Under("/")); after != before {

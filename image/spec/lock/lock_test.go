@@ -11,7 +11,10 @@ import (
 	"testing"
 )
 
-var bash = Package{Name: "bash", Version: "5.20", Arch: "amd64", Suite: "trixie", Released: "2025-08-09", Path: "pool/b.deb", SHA256: strings.Repeat("1", 64), Size: 1}
+var bash = Package{
+	Name: "bash", Version: "5.20", Arch: "amd64", Suite: "trixie", Released: "2025-08-09", Path: "pool/b.deb",
+	SHA256: strings.Repeat("1", 64), Size: 1,
+}
 
 func load(t *testing.T, path string) *Lock {
 	t.Helper()
@@ -69,7 +72,8 @@ func TestBuildsOfTwoBoardsKeepEachOthersPins(t *testing.T) {
 
 func TestAnInputIsResolvedOnce(t *testing.T) {
 	l, offline := New(""), errors.New("offline")
-	if _, err := l.Pin("chart", "web", func() (string, error) { return "", offline }); !errors.Is(err, offline) || len(l.Changes(true)) > 0 {
+	_, err := l.Pin("chart", "web", func() (string, error) { return "", offline })
+	if !errors.Is(err, offline) || len(l.Changes(true)) > 0 {
 		t.Fatalf("a failure gives %v and %v", err, l.Changes(true))
 	}
 	var calls atomic.Int64

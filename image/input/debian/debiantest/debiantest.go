@@ -111,7 +111,8 @@ func (m *Mirror) addPackage(root string, p Package, lists map[string]string) {
 	m.files[root+file] = deb
 	for _, arch := range architectures {
 		if p.Arch == arch || p.Arch == "all" {
-			lists[listName(p.Component, arch)] += fmt.Sprintf("%sFilename: %s\nSize: %d\nSHA256: %x\n\n", p.control(), file, len(deb), sha256.Sum256(deb))
+			lists[listName(p.Component, arch)] += fmt.Sprintf("%sFilename: %s\nSize: %d\nSHA256: %x\n\n",
+				p.control(), file, len(deb), sha256.Sum256(deb))
 		}
 	}
 }

@@ -46,7 +46,8 @@ func Symlink(name, target string) File {
 func (p Package) control() string {
 	var text string
 	for _, field := range [][2]string{
-		{"Package", p.Name}, {"Version", p.Version}, {"Architecture", p.Arch}, {"Priority", p.Priority}, {"Provides", p.Provides},
+		{"Package", p.Name}, {"Version", p.Version}, {"Architecture", p.Arch}, {"Priority", p.Priority},
+		{"Provides", p.Provides},
 		{"Pre-Depends", p.PreDepends}, {"Depends", p.Depends}, {"Conflicts", p.Conflicts},
 		{"Description", "made up\n Depends: nothing, as this is prose"},
 	} {
@@ -60,7 +61,8 @@ func (p Package) control() string {
 func (p Package) deb(t testing.TB) []byte {
 	deb := []byte("!<arch>\n")
 	add := func(name string, data []byte) {
-		deb = fmt.Appendf(deb, "%-16s%-12d%-6d%-6d%-8s%-10d`\n%s%s", name, Date, 0, 0, "100644", len(data), data, "\n"[:len(data)%2])
+		deb = fmt.Appendf(deb, "%-16s%-12d%-6d%-6d%-8s%-10d`\n%s%s",
+			name, Date, 0, 0, "100644", len(data), data, "\n"[:len(data)%2])
 	}
 	extension := cmp.Or(p.Compression, ".xz")
 	add("debian-binary", []byte("2.0\n"))
