@@ -78,8 +78,7 @@ func unpackRoot(ctx context.Context, path string, slot update.Target) error {
 		return err
 	}
 	defer boot.Close()
-	noSeeds := func(func(io.Reader) error) error { return nil }
-	if err := u.Fetch(ctx, update.Job{Root: slot, Boot: boot, Seeds: noSeeds}); err != nil {
+	if err := u.Fetch(ctx, update.Job{Root: slot, Boot: boot}); err != nil {
 		return err
 	}
 	root, err := verity.Append(ctx, slot, slot, u.RootBlocks)

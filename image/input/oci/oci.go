@@ -3,16 +3,13 @@
 package oci
 
 import (
-	"context"
 	"time"
 
 	"kiln/image/input/cache"
-	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 	"kiln/image/spec/lock"
 	"kiln/internal/manifest"
 	"kiln/internal/progress"
-	"kiln/internal/update"
 )
 
 // Store gets images into a cache. It is safe for concurrent use.
@@ -30,9 +27,4 @@ type Store struct {
 type Image struct {
 	manifest.Image
 	Content tree.Content
-}
-
-// Updates is registry.Client.Updates, until the rollout calls that.
-func (s *Store) Updates(ctx context.Context, name string) (update.Source, error) {
-	return registry.Client{Mirrors: s.Mirrors}.Updates(ctx, name)
 }

@@ -5,15 +5,9 @@ import (
 	"slices"
 
 	"kiln/image/root/tree"
-	"kiln/image/spec"
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 )
-
-// alwaysPersisted returns the paths under /etc that live on state whether or not the spec lists them.
-func alwaysPersisted(s *spec.Spec) []string {
-	return append(s.Distribution().Persisted(), "/etc/iscsi")
-}
 
 // moveToFactory leaves empty mount points for all that lives on state, and keeps what they held for
 // the node to copy there.
@@ -24,7 +18,8 @@ func (a *assembly) moveToFactory() error {
 				"cannot persist %s: it is a symbolic link, or behind one; name a real file or folder", name)
 		}
 	}
-	for _, name := range sortedSet(slices.Concat(alwaysPersisted(a.Spec), a.Spec.Persist)) {
+	persisted := slices.Concat(a.Spec.Distribution().Persisted(), layout.OwnPersisted, a.Spec.Persist)
+	for _, name := range sortedSet(persisted) {
 		if name = path.Clean(name); !slices.ContainsFunc(a.Persist, func(dir string) bool { return within(name, dir) }) {
 			a.Persist = append(a.Persist, name)
 		}
