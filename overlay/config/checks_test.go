@@ -51,13 +51,14 @@ func wantFaults(t *testing.T, input string, got *plan.Plan, want string) {
 		t.Errorf("%s\ngot:\n%swant: %s", input, got.Diagnostics, want)
 	}
 	summary, err := json.Marshal(preview.Of(got, false))
-	if waits := strings.Contains(string(summary), `"k3sWaits":true`); err != nil || waits != strings.Contains(want, "error:") {
+	waits := strings.Contains(string(summary), `"k3sWaits":true`)
+	if err != nil || waits != strings.Contains(want, "error:") {
 		t.Errorf("%s\nk3s waits: %t, %v", input, waits, err)
 	}
 }
 
 func TestRegistriesAreReadAsK3sReadsThem(t *testing.T) {
-	const path = k3s.ConfigDir + "/registries.yaml"
+	path := k3s.K3s.RegistriesFile()
 	for text, want := range map[string]string{
 		"": "",
 		"mirrors:\n  '*':\n  a.example: {endpoint: ['https://m', 'm:5000'], rewrite: {'^a/(.*)': b/$1}}": "",
@@ -106,12 +107,15 @@ func TestIPFamilies(t *testing.T) {
 		"node-ip: '10.0.0.1,fd00::1'":                         "",
 		dual + ", node-ip: 10.0.0.1, vpn-auth-file: /etc/vpn": "",
 
-		dual + ", node-ip: 10.0.0.1":                                "error: c:1: node-ip is IPv4 alone and cluster-cidr is IPv4 and IPv6",
-		v6 + ", node-ip: 10.0.0.1":                                  "error: c:1: node-ip is IPv4 alone and cluster-cidr is IPv6",
-		"cluster-cidr: 10.42.0.0/16, service-cidr: 'fd00:43::/112'": "error: c:1: cluster-cidr is IPv4 and service-cidr is IPv6",
-		"cluster-cidr: '10.42.0.0/16,fd00:42::/56'":                 "error: c:1: …service-cidr is IPv4,",
-		"cluster-cidr: 'fd00:42::/56'":                              "warning: c:1: cluster-cidr is IPv6",
-		dual + ", node-ip: 'fd00::1,10.0.0.1'":                      "error: c:1: node-ip starts with an IPv6 address",
+		dual + ", node-ip: 10.0.0.1": "error: c:1: node-ip is IPv4 alone and cluster-cidr is IPv4 and IPv6",
+
+		v6 + ", node-ip: 10.0.0.1": "error: c:1: node-ip is IPv4 alone and cluster-cidr is IPv6",
+
+		"cluster-cidr: 10.42.0.0/16, service-cidr: 'fd00:43::/112'": "error: c:1: cluster-cidr is IPv4 and service-cidr " +
+			"is IPv6",
+		"cluster-cidr: '10.42.0.0/16,fd00:42::/56'": "error: c:1: …service-cidr is IPv4,",
+		"cluster-cidr: 'fd00:42::/56'":              "warning: c:1: cluster-cidr is IPv6",
+		dual + ", node-ip: 'fd00::1,10.0.0.1'":      "error: c:1: node-ip starts with an IPv6 address",
 	} {
 		wantFaults(t, config, translateText("k3s: {config: {"+config+"}}", nil), want)
 	}
@@ -131,7 +135,8 @@ func TestWhatKubernetesHasRemoved(t *testing.T) {
 		{"v1.35", "kubelet-arg: feature-gates=NodeSwop=true", `warning: …"NodeSwap"?`},
 		{"v1.40", "kubelet-arg: feature-gates=FromTheFuture=true", ""},
 		{"v1.33", "kube-apiserver-arg: feature-gates=ConstrainedImpersonation=true", "warning: …came with Kubernetes 1.35"},
-		{"v1.35", "kube-apiserver-arg: 'enable-admission-plugins=NodeRestriction,PodSecurityPolicy'", "error: …PodSecurityPolicy"},
+		{"v1.35", "kube-apiserver-arg: 'enable-admission-plugins=NodeRestriction,PodSecurityPolicy'",
+			"error: …PodSecurityPolicy"},
 		{"v1.35", "kube-controller-arg: pod-eviction-timeout=1m", "error: …the argument pod-eviction-timeout"},
 		{"v1.35", "etcd-arg: feature-gates=StopGRPCServiceOnDefrag=true", ""},
 	} {
@@ -148,7 +153,8 @@ func object(apiVersion, kind, name, rest string) string {
 func TestWrittenManifests(t *testing.T) {
 	a, b := object("v1", "ConfigMap", "a", ""), object("v1", "ConfigMap", "b", "")
 	claim := func(spec string) string { return object("v1", "PersistentVolumeClaim", "data", "spec: {"+spec+"}") }
-	chart, policy := object("helm.cattle.io/v1", "HelmChart", "x", ""), object("networking.k8s.io/v1", "NetworkPolicy", "x", "")
+	chart := object("helm.cattle.io/v1", "HelmChart", "x", "")
+	policy := object("networking.k8s.io/v1", "NetworkPolicy", "x", "")
 	for _, c := range []struct {
 		files           []string
 		component, want string
@@ -161,7 +167,8 @@ func TestWrittenManifests(t *testing.T) {
 		{files: []string{"x/cm.yaml", a, "y/cm.yaml", b}, want: "warning: …y/cm.yaml has the name of the manifest x/cm.yaml"},
 		{files: []string{"app.a.yaml", a, "app.b.yaml", b}, want: `warning: …both are the Addon "app"`},
 		{files: []string{"a.yaml", a, "b.yaml", a}, want: "warning: …ConfigMap default/a is also in a.yaml"},
-		{files: []string{"a.yaml", a + "---\nmirrors: {}"}, want: "warning: c:8: manifest a.yaml: the document has no apiVersion"},
+		{files: []string{"a.yaml", a + "---\nmirrors: {}"},
+			want: "warning: c:8: manifest a.yaml: the document has no apiVersion"},
 		{files: []string{"a.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: a}}"}, want: "warning: …for JSON"},
 		{files: []string{"a.json", `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}`}},
 		{files: []string{"a.yaml", "a: ["}, want: "warning: …manifest a.yaml: "},
@@ -173,7 +180,8 @@ func TestWrittenManifests(t *testing.T) {
 		{files: []string{"a.yaml", claim("")}, want: "warning: c:4: …no storage class to bind it"},
 		{files: []string{"a.yaml", claim("")}, component: "local-storage"},
 		{files: []string{"a.yaml", claim("storageClassName: x")}, component: "local-storage", want: `warning: …class "x"`},
-		{files: []string{"a.yaml", claim("storageClassName: x"), "b.yaml", object("storage.k8s.io/v1", "StorageClass", "x", "")}},
+		{files: []string{"a.yaml", claim("storageClassName: x"), "b.yaml",
+			object("storage.k8s.io/v1", "StorageClass", "x", "")}},
 		{files: []string{"a.yaml", claim(""), "b.yaml", object("v1", "PersistentVolume", "x", "")}},
 		{
 			files: []string{"a.yaml", object("apps/v1", "StatefulSet", "db", "spec: {volumeClaimTemplates: [{spec: {}}]}")},
@@ -193,7 +201,8 @@ func TestAManifestMayHaveAnOmittedComponentsName(t *testing.T) {
 	config := written(manifestsDir+"traefik.yaml", object("v1", "ConfigMap", "a", "")) + "k3s: {args: [--disable=traefik]}"
 	got := translateText(config, imageOf("v1.35"))
 	wantFaults(t, config, got, "")
-	if disable := got.K3s.Values("disable"); slices.Contains(disable, "traefik") || !slices.Contains(got.K3s.Disabled, "traefik") {
+	disable := got.K3s.Values("disable")
+	if slices.Contains(disable, "traefik") || !slices.Contains(got.K3s.Disabled, "traefik") {
 		t.Errorf("k3s is given disable %v, and %v is off", disable, got.K3s.Disabled)
 	}
 }
@@ -201,7 +210,8 @@ func TestAManifestMayHaveAnOmittedComponentsName(t *testing.T) {
 func TestMaskingGoesByPlace(t *testing.T) {
 	const config = `
 k3os:
-  environment: {A: hush1, HOOK: "https://h.example/x?t=hush2", https_proxy: "http://u:hush3@proxy.example/?hush4", TZ: Europe/Oslo}
+  environment: {A: hush1, HOOK: "https://h.example/x?t=hush2",
+    https_proxy: "http://u:hush3@proxy.example/?hush4", TZ: Europe/Oslo}
 mounts:
 - {device: //nas/a, path: /mnt/a, type: cifs, options: "user=u%hush5"}
 - {device: "https://u:hush6@dav.example/", path: /mnt/b, type: davfs}
@@ -233,9 +243,9 @@ k3s:
 	}
 	for _, config := range []string{
 		"k3s: {config: {token: a,hush}}",
-		written(k3s.ConfigFile, "{token:hush, v: 1}"),
-		written(k3s.ConfigFile, "{token: a,hush}"),
-		written(k3s.ConfigDir+"/registries.yaml", "configs: {r: {auth: {password:hush, username: u}}}"),
+		written(k3s.K3s.ConfigFile(), "{token:hush, v: 1}"),
+		written(k3s.K3s.ConfigFile(), "{token: a,hush}"),
+		written(k3s.K3s.ConfigDir+"/registries.yaml", "configs: {r: {auth: {password:hush, username: u}}}"),
 	} {
 		if found := translateText(config, nil).Diagnostics.String(); found == "" || strings.Contains(found, "hush") {
 			t.Errorf("%s\ngives %q", config, found)

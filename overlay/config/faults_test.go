@@ -46,7 +46,8 @@ func TestLoginsOutliveASyntaxFault(t *testing.T) {
 		{"in another user", one("users:\n- name: x\n   gecos: a: b\n- name: y\n  ssh_authorized_keys:\n  - " + keyB),
 			"user y [] []\nkey y b\n" + waits},
 		{"in a Markdown fence", one("```yaml\n" + keys + "```\n"), "key rancher a\n" + waits},
-		{"with the network", one("a: [\nnetwork: {ethernets: {eth1: {dhcp6: true}}}"), "/etc/systemd/network/…eth1…\n" + waits},
+		{"with the network", one("a: [\nnetwork: {ethernets: {eth1: {dhcp6: true}}}"),
+			"/etc/systemd/network/…eth1…\n" + waits},
 		{"but no template as a password", one("a: [\nuser:\n  lock_passwd: false\n  plain_text_passwd: '{{ p }}'"), waits},
 		{"in a refused format", one(keys + "elemental: {install: {}}"), "key rancher a\n" + waits},
 	})
@@ -68,8 +69,9 @@ func TestUnreadFilesNameTheKey(t *testing.T) {
 	for path, advice := range map[string]string{
 		"/etc/dhcpcd.conf": "network:", "/etc/NetworkManager/system-connections/a.nmconnection": "network:",
 		"/etc/sysconfig/network-scripts/ifcfg-eth0": "network:", "/etc/wpa_supplicant/wpa_supplicant.conf": "network.wifis",
-		"/etc/cron.d/a": "timer", "/var/lib/cloud/scripts/per-boot/a": "run_cmd", "/var/lib/cloud/scripts/per-once/a": "runcmd",
-		"/etc/rancher/k3s/registries.yml": "k3s.registries", "/etc/docker/daemon.json": "k3s.registries",
+		"/etc/cron.d/a": "timer", "/var/lib/cloud/scripts/per-boot/a": "run_cmd",
+		"/var/lib/cloud/scripts/per-once/a": "runcmd",
+		"/etc/rancher/k3s/registries.yml":   "k3s.registries", "/etc/docker/daemon.json": "k3s.registries",
 		"/etc/rancher/config.yaml": "k3s.config", "/etc/sysctl.conf": "k3os.sysctls", "/etc/timezone": "timezone:",
 	} {
 		if found := translate(writeFile(path, "")).Diagnostics.String(); !matches(found, "…nothing reads it…"+advice+"…") {
@@ -87,16 +89,20 @@ func TestUnreadFilesNameTheKey(t *testing.T) {
 
 func TestSlips(t *testing.T) {
 	checkExamples(t, []example{
-		{"a decimal mode", one("write_files: [{path: /opt/x, permissions: 511}]"), `/opt/x 777 …` + "\n" + `warning a:1: …"0777" or "0511"`},
+		{"a decimal mode", one("write_files: [{path: /opt/x, permissions: 511}]"),
+			`/opt/x 777 …` + "\n" + `warning a:1: …"0777" or "0511"`},
 		{"curly quotes", one("k3s:\n  token: “t0k”"), "k3s token [“t0k”]\nwarning a:2: …curly…"},
 		{"curly quotes in k3s's file", one("write_files:\n- path: /etc/default/k3s\n  content: |\n    A=“b”"),
 			"/etc/default/k3s…\nenv A=“b”\nwarning a:4: …curly…"},
 		{"curly quotes that are meant", one("users: [{name: a, gecos: Ann O’Neil}]\nrun_cmd: echo “hi”"), "user a…\nrun…"},
-		{"an unknown zone", one("timezone: Europe/Berlinn"), "timezone Europe/Berlinn\nwarning a:1: …did you mean \"Europe/Berlin\"?"},
+		{"an unknown zone", one("timezone: Europe/Berlinn"),
+			"timezone Europe/Berlinn\nwarning a:1: …did you mean \"Europe/Berlin\"?"},
 		{"a zone in lower case", one("timezone: europe/oslo"), "timezone Europe/Oslo"},
 		{"a zone's old name", one("timezone: US/Eastern"), "timezone America/New_York"},
 	})
-	for _, token := range []string{"replace-this-agent-token", "a-long-secret", "mynodetoken", "SECRET", "<token>", "ChangeMe"} {
+	for _, token := range []string{
+		"replace-this-agent-token", "a-long-secret", "mynodetoken", "SECRET", "<token>", "ChangeMe",
+	} {
 		if found := translate("k3s: {token: '" + token + "'}").Diagnostics.String(); !strings.Contains(found, "placeholder") {
 			t.Errorf("%s gives %q", token, found)
 		}

@@ -3,7 +3,6 @@ package config
 import (
 	"strings"
 
-	"kiln/k3s"
 	"kiln/overlay/config/value"
 )
 
@@ -35,42 +34,4 @@ func foreignFormat(v value.Value) string {
 		return "an Elemental config"
 	}
 	return ""
-}
-
-// readK3s reads kiln's k3s section, of which Kairos's is a part.
-func (t *translator) readK3s(v value.Value) {
-	enabled := v.Get("enabled")
-	if !enabled.IsEmpty() && !enabled.Bool() {
-		t.addSign(sign{at: enabled.At, what: enabled.Path + ": false", off: true})
-		return
-	}
-	t.section(t.kairosKeys)(v)
-	// Under Kairos this section runs a server, also with K3S_URL.
-	l := &t.part.layer
-	if enabled.Bool() && l.Role.Text+l.ServerURL.Text == "" && !mentions(v.Get("args").Node, agentWord) {
-		l.Role = k3s.Value{Text: string(k3s.Server), At: v.At}
-	}
-}
-
-// readKairosAgent reads Kairos's section for a worker.
-func (t *translator) readKairosAgent(v value.Value) {
-	if enabled := v.Get("enabled"); v.IsEmpty() || !enabled.IsEmpty() && !enabled.Bool() {
-		return
-	}
-	// As an argument, the role is checked against one that the k3s section gives.
-	t.part.layer.Args = append(t.part.layer.Args, k3s.Value{Text: string(k3s.Agent), At: v.At})
-	t.section(t.kairosKeys)(v)
-}
-
-func (t *translator) kairosKeys() value.Keys {
-	keys := t.k3sKeys()
-	keys["enabled"] = value.Skip
-	// They drop the defaults of Kairos, which a node does not have.
-	keys["replace_args"], keys["replace_env"] = value.Skip, value.Skip
-	keys["embedded_registry"] = func(v value.Value) {
-		if v.Bool() {
-			t.part.layer.Args = append(t.part.layer.Args, k3s.Value{Text: "--embedded-registry", At: v.At})
-		}
-	}
-	return keys
 }

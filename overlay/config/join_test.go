@@ -145,8 +145,10 @@ func TestInstallScriptIsNotRun(t *testing.T) {
 
 func TestInstallLineThatCannotBeRead(t *testing.T) {
 	for config, why := range map[string]string{
-		runcmd(curl + " | K3S_URL=" + serverURL + " K3S_TOKEN=$(cat /t) sh -"):              "a:2: …computes K3S_TOKEN",
-		runcmd("IP=`hostname -i`", curl+" | sh -s - --node-ip $IP"):                         "a:3: …computes one of its arguments",
+		runcmd(curl + " | K3S_URL=" + serverURL + " K3S_TOKEN=$(cat /t) sh -"): "a:2: …computes K3S_TOKEN",
+
+		runcmd("IP=`hostname -i`", curl+" | sh -s - --node-ip $IP"): "a:3: …computes one of its arguments",
+
 		runcmd(curl + " | K3S_URL=${left_by_terraform} sh -"):                               "a:2: …computes K3S_URL",
 		runcmd("[ -f /x ] && export K3S_URL="+serverURL, curl+" | sh -"):                    "a:3: …computes K3S_URL",
 		runcmd("if [ $(hostname) != a ]; then " + curl + " | " + joinVars + " sh -; fi"):    "a:2: …a condition",
@@ -212,7 +214,8 @@ func TestKairos(t *testing.T) {
 	checkK3s(t, "k3s server ["+serverURL+"]|k3s token [t0k]", "k3s: {enabled: true, "+env+"}")
 	checkK3s(t, "k3s waits", "k3s-agent: {enabled: true}", "k3s: {enabled: false}", "p2p: {network_token: abc}",
 		"k3s: {enabled: true}\nk3s-agent: {enabled: true, "+env+"}")
-	checkExamples(t, []example{{"a server", one("k3s: {enabled: true, args: [--disable=traefik]}\nk3s-agent: {enabled: false, " + env + "}"),
+	checkExamples(t, []example{{"a server", one("k3s: {enabled: true, args: [--disable=traefik]}\n" +
+		"k3s-agent: {enabled: false, " + env + "}"),
 		"k3s disable [traefik]"}})
 }
 
@@ -260,11 +263,13 @@ func TestUnreadSignsHoldK3s(t *testing.T) {
 
 func TestK3sWaitsForACommandThatNamesItsServer(t *testing.T) {
 	const text = "server: " + serverURL + "\ntoken: t0k\n"
-	sources := []plan.Source{{Name: "a", Data: []byte(runcmd("cat >"+k3s.ConfigFile+" <<E\n"+text+"E", curl+" | sh -s - agent"))}}
+	sources := []plan.Source{
+		{Name: "a", Data: []byte(runcmd("cat >"+k3s.K3s.ConfigFile()+" <<E\n"+text+"E", curl+" | sh -s - agent"))},
+	}
 	if p := Translate(sources, nil); !p.K3sWaits() || p.Diagnostics.Err() != nil || len(p.Commands) != 1 {
 		t.Errorf("before it has run:\n%s", strings.Join(listing(p), "\n"))
 	}
-	if got := k3sLines(Translate(sources, nil, k3s.File{Path: k3s.ConfigFile, Data: []byte(text)})); got != joined {
+	if got := k3sLines(Translate(sources, nil, k3s.File{Path: k3s.K3s.ConfigFile(), Data: []byte(text)})); got != joined {
 		t.Errorf("after it has run: %s", got)
 	}
 }

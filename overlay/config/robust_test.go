@@ -18,12 +18,17 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"kiln/internal/yamldoc"
+	"kiln/k3s"
+	"kiln/overlay/config/draft"
+	"kiln/overlay/config/k3skeys"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/config/userdata"
 	"kiln/overlay/config/value"
 )
 
 func TestSavedOtherWays(t *testing.T) {
-	const config = "#cloud-config\nhostname: h # é\nwrite_files:\n- path: /etc/é\n  content: |\n    ü\n    b\nk3os:\n  token: t\n"
+	const config = "#cloud-config\nhostname: h # é\nwrite_files:\n- path: /etc/é\n  content: |\n    ü\n    b\nk3os:\n" +
+		"  token: t\n"
 	crlf := strings.ReplaceAll(config, "\n", "\r\n")
 	wide := func(order binary.AppendByteOrder) string {
 		var data []byte
@@ -32,7 +37,9 @@ func TestSavedOtherWays(t *testing.T) {
 		}
 		return string(data)
 	}
-	for _, saved := range []string{crlf, "\ufeff" + config, wide(binary.LittleEndian), wide(binary.BigEndian), "\n\n" + config + "  labels:\nusers:\n"} {
+	for _, saved := range []string{
+		crlf, "\ufeff" + config, wide(binary.LittleEndian), wide(binary.BigEndian), "\n\n" + config + "  labels:\nusers:\n",
+	} {
 		if diff := cmp.Diff(listing(translate(config)), listing(translate(saved))); diff != "" {
 			t.Errorf("%q: %s", saved, diff)
 		}
@@ -46,7 +53,7 @@ func TestLimits(t *testing.T) {
 	}
 	half := "{path: /etc/a, encoding: gz+b64, content: " + b64(gzipped(strings.Repeat("x", yamldoc.MaxSize/2+1))) + "}"
 	wrapped := "hostname: h"
-	for range maxWrapping + 1 {
+	for range userdata.MaxWrapping + 1 {
 		wrapped = gzipped(wrapped)
 	}
 	const refused = "k3s waits\nerror a"
@@ -59,10 +66,13 @@ func TestLimits(t *testing.T) {
 		{"tiny values", one("a: [" + strings.Repeat("1,", yamldoc.MaxSize/2-8) + "]"), refused + "…100000 values…"},
 		{"tiny lines", one("a:\n" + strings.Repeat("- 1\n", yamldoc.MaxSize/4-8)), refused + "…100000 values…"},
 		{"very deep", one("a: " + strings.Repeat("[", 1<<20)), refused + "…100 levels…"},
-		{"many words in one value", one("k3os: {ntp_servers: '" + strings.Repeat("a,", 1<<20) + "'}"), "error a:1: …100000 values"},
+		{"many words in one value", one("k3os: {ntp_servers: '" + strings.Repeat("a,", 1<<20) + "'}"),
+			"error a:1: …100000 values"},
 		{"wrapped", one(wrapped), refused + "…layers…"},
-		{"punctuation in text is no value", one("write_files:\n- content: |\n" + strings.Repeat("    - a: [b, c]\n", value.MaxValues) +
-			"  path: /etc/a\n- {path: /etc/b, content: '" + strings.Repeat("'',", 3*value.MaxValues) + "'}"), "/etc/a …\n/etc/b …"},
+		{"punctuation in text is no value",
+			one("write_files:\n- content: |\n" + strings.Repeat("    - a: [b, c]\n", value.MaxValues) +
+				"  path: /etc/a\n- {path: /etc/b, content: '" + strings.Repeat("'',", 3*value.MaxValues) + "'}"),
+			"/etc/a …\n/etc/b …"},
 	})
 }
 
@@ -70,7 +80,8 @@ const awkward = "a \"b\" 'c' $HOME `id` %n \\ #d\n[Service]\nX=y"
 
 func TestTextStaysText(t *testing.T) {
 	const line = "a \"b\" $HOME `id` %n \\n"
-	p := translate(fmt.Sprintf("runcmd: [[printf, '%%s', %[1]q]]\nk3os: {environment: {A: %[1]q, B: %[2]q}}\nk3s: {registries: {configs: {r: {auth: {password: %[1]q}}}}}", awkward, line))
+	p := translate(fmt.Sprintf("runcmd: [[printf, '%%s', %[1]q]]\nk3os: {environment: {A: %[1]q, B: %[2]q}}\n"+
+		"k3s: {registries: {configs: {r: {auth: {password: %[1]q}}}}}", awkward, line))
 	shell := func(script string) string {
 		out, err := exec.Command("sh", "-c", script).CombinedOutput()
 		if err != nil {
@@ -81,12 +92,13 @@ func TestTextStaysText(t *testing.T) {
 	var registries struct {
 		Configs map[string]struct{ Auth struct{ Password string } }
 	}
-	if err := yaml.Unmarshal(fileOf(t, p, registriesFile).Content, &registries); err != nil {
+	if err := yaml.Unmarshal(fileOf(t, p, k3s.K3s.RegistriesFile()).Content, &registries); err != nil {
 		t.Fatal(err)
 	}
 	got := []string{
 		shell(string(p.Commands[0].Script)), shell(string(plan.EnvFile(p.Environment)) + `printf %s "$A"`),
-		registries.Configs["r"].Auth.Password, shell(string(fileOf(t, p, environmentFile).Content) + `printf %s "$B"`),
+		registries.Configs["r"].Auth.Password,
+		shell(string(fileOf(t, p, k3skeys.EnvironmentFile).Content) + `printf %s "$B"`),
 	}
 	if diff := cmp.Diff([]string{awkward, awkward, awkward, line}, got); diff != "" {
 		t.Error(diff)
@@ -98,7 +110,7 @@ func TestSystemdTakesTheUnits(t *testing.T) {
 write_files: [{path: /etc/local.d/a.start, permissions: "0755"}]`)
 	dir, args := t.TempDir(), []string{"verify", "--man=no"}
 	for _, f := range p.Files {
-		if name := filepath.Join(dir, path.Base(f.Path)); strings.HasPrefix(f.Path, unitDir) {
+		if name := filepath.Join(dir, path.Base(f.Path)); strings.HasPrefix(f.Path, draft.UnitDir) {
 			if err := os.WriteFile(name, f.Content, 0o644); err != nil {
 				t.Fatal(err)
 			}
@@ -154,15 +166,19 @@ func TestNoValueStartsALine(t *testing.T) {
 	}
 }
 
+var userName = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,31}$`)
+
 func checkPlan(t *testing.T, source plan.Source) {
 	p := Translate([]plan.Source{source}, nil)
 	for i, f := range p.Files {
-		if f.Path != path.Clean("/"+f.Path) || f.Path == "/" || strings.ContainsAny(f.Path, "\x00\n") || i > 0 && f.Path <= p.Files[i-1].Path {
+		if f.Path != path.Clean("/"+f.Path) || f.Path == "/" || strings.ContainsAny(f.Path, "\x00\n") ||
+			i > 0 && f.Path <= p.Files[i-1].Path {
 			t.Errorf("file %d has the path %q", i, f.Path)
 		}
 	}
 	for _, u := range p.Users {
-		if !nameForm.MatchString(u.Name) || strings.ContainsAny(strings.Join(slices.Concat(u.Keys, u.Sudo, u.Groups), "")+u.Password+u.Gecos+u.Shell+u.Home, "\n\x00") {
+		text := strings.Join(slices.Concat(u.Keys, u.Sudo, u.Groups), "") + u.Password + u.Gecos + u.Shell + u.Home
+		if !userName.MatchString(u.Name) || strings.ContainsAny(text, "\n\x00") {
 			t.Errorf("user %+v would break a file", u)
 		}
 	}
@@ -180,15 +196,18 @@ func FuzzCloudConfig(f *testing.F) {
 		f.Add(uint8(0), []byte(block))
 	}
 	f.Add(uint8(1), []byte("instance-id: a\nlocal-hostname: b.c\npublic-keys: ["+keyA+"]\nnetwork: 'ethernets: {e: {}}'"))
-	f.Add(uint8(2), []byte("version: 1\nconfig: [{type: bond, name: b, params: {bond-mode: 1}, subnets: [{type: static, address: 10.0.0.2/8, routes: [{network: '::', prefix: 0}]}]}, {type: route}]"))
+	f.Add(uint8(2), []byte("version: 1\nconfig: [{type: bond, name: b, params: {bond-mode: 1}, "+
+		"subnets: [{type: static, address: 10.0.0.2/8, routes: [{network: '::', prefix: 0}]}]}, {type: route}]"))
 	f.Fuzz(func(t *testing.T, kind uint8, data []byte) {
 		checkPlan(t, plan.Source{Name: "a", Kind: kinds[int(kind)%len(kinds)], Data: data})
 	})
 }
 
 func FuzzCmdline(f *testing.F) {
-	f.Add(`ro hostname=h "run_cmd=echo a" k3os.k3s_args=agent k3os.k3s_args="--node-label a=b" k3os.server_url=https://s:6443 k3os.install.silent`)
-	f.Add(`k3os.sysctl[a.b]=1 k3os.labels.a.b=c k3s.config.tls-san=x k3os.wifi.name=w write_files.path=/etc/a network-config=e30=`)
+	f.Add(`ro hostname=h "run_cmd=echo a" k3os.k3s_args=agent k3os.k3s_args="--node-label a=b" ` +
+		`k3os.server_url=https://s:6443 k3os.install.silent`)
+	f.Add(`k3os.sysctl[a.b]=1 k3os.labels.a.b=c k3s.config.tls-san=x k3os.wifi.name=w write_files.path=/etc/a ` +
+		`network-config=e30=`)
 	f.Fuzz(func(t *testing.T, line string) {
 		checkPlan(t, plan.Source{Name: "a", Kind: plan.Cmdline, Data: []byte(line)})
 	})

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"kiln/internal/schema"
-	"kiln/k3s"
 	"kiln/overlay/config/value"
 )
 
@@ -20,8 +19,8 @@ func Schema() ([]byte, error) {
 			delete(s.Properties, name)
 		}
 	}
-	s.Properties["k3os"], s.Properties["k3s"] = offer(t.k3osKeys()), offer(t.k3sKeys())
+	s.Properties["k3os"], s.Properties["k3s"] = offer(t.k3osKeys()), offer(t.k3s.K3sKeys())
 	s.Properties["install"], s.Properties["upgrade"] = offer(t.installKeys(value.Value{})), offer(t.upgradeKeys())
-	s.Properties["k3s"].Properties["config"] = schema.Keys(k3s.SettingNames()...)
+	s.Properties["k3s"].Properties["config"] = schema.Keys(t.Distribution.SettingNames()...)
 	return json.MarshalIndent(s.Document("A cloud-config for kiln"), "", " ")
 }

@@ -64,7 +64,7 @@ func Secrets(source plan.Source) []Secret {
 		scan(v.Key+"="+v.Value, v.At)
 	}
 	for _, s := range p.K3s.Secrets() {
-		if s.Key == "datastore-endpoint" || s.Key == "etcd-s3-proxy" {
+		if s.IsURL {
 			scan(s.Value, s.At)
 		} else {
 			f.add(s.At, aToken, s.Value)

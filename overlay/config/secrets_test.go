@@ -11,7 +11,8 @@ import (
 
 func TestSecrets(t *testing.T) {
 	const key = "-----BEGIN OPENSSH PRIVATE KEY-----"
-	encoded := "write_files:\n- {path: /etc/k, encoding: b64, content: " + base64.StdEncoding.EncodeToString([]byte(key)) + "}"
+	content := base64.StdEncoding.EncodeToString([]byte(key))
+	encoded := "write_files:\n- {path: /etc/k, encoding: b64, content: " + content + "}"
 	for _, c := range [][2]string{
 		{"k3s:\n  role: agent\n  token: abc", "3 a token"},
 		{"k3os:\n  k3s_args: [server, -t, abc]", "2 a token"},

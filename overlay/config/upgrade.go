@@ -10,7 +10,7 @@ import (
 func (t *translator) readUpgrade(v value.Value) { v.Read(t.upgradeKeys()) }
 
 func (t *translator) upgradeKeys() value.Keys {
-	return value.Keys{"deadline": value.Into(&t.plan.UpgradeDeadline, deadline)}
+	return value.Keys{"deadline": value.Into(&t.Plan.UpgradeDeadline, deadline)}
 }
 
 func deadline(v value.Value) time.Duration {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"kiln/internal/manifest"
+	"kiln/overlay/config/draft"
 	"kiln/overlay/config/plan"
 )
 
@@ -27,8 +28,9 @@ func TestTemplates(t *testing.T) {
 				"{{ v1['instance-id'] }} {{ v1.cloud_id }} {{ distro }} {{ ds.meta_data.rack.row_id + 1 }}" +
 				"{% if ds.meta_data.rack.spare %} spare{% endif %}", edgeMeta},
 			edgeListing + "run once=true #!/bin/sh|echo edge-1 i-1 i-1 nocloud debian 8"},
-		{"instance-data.json", []string{`@meta-data {"v1": {"region": "r1"}, "ds": {"meta-data": {"local-ipv4": "192.0.2.1"}}}`,
-			templateStart + "runcmd: [x {{ region }} {{ ds.meta_data.local_ipv4 }}]"},
+		{"instance-data.json",
+			[]string{`@meta-data {"v1": {"region": "r1"}, "ds": {"meta-data": {"local-ipv4": "192.0.2.1"}}}`,
+				templateStart + "runcmd: [x {{ region }} {{ ds.meta_data.local_ipv4 }}]"},
 			"run once=true #!/bin/sh|x r1 192.0.2.1|"},
 		{"lines are the template's", []string{edgeMeta, templateStart + "{% if false %}\na: b\n{% endif %}\nhostnme: x"},
 			edgeListing + "warning b:6: unknown key…"},
@@ -155,8 +157,12 @@ func TestDiskSetup(t *testing.T) {
 			"/dev/sdb ext4 {/dev/sdb  []  []}warning: a:1: disk_setup./dev/sdb is ignored…",
 		"fs_setup: [{label: D, filesystem: ext4, device: sdb, overwrite: true}]\nmounts: [[LABEL=D, /srv/d]]": "" +
 			"…{/dev/sdb D []  []}warning: a:1: …only a blank disk…",
-		"fs_setup: [{label: D, filesystem: zfs, device: sdb}]\nmounts: [[LABEL=D, /srv/d]]":              "warning: a:1: …k3s waits until…",
-		"fs_setup: [{label: thirteen-long, filesystem: xfs, device: sdb}]\nmounts: [[/dev/sdb, /srv/d]]": "error: a:1: …12 bytes…",
+
+		"fs_setup: [{label: D, filesystem: zfs, device: sdb}]\n" +
+			"mounts: [[LABEL=D, /srv/d]]": "warning: a:1: …k3s waits until…",
+
+		"fs_setup: [{label: thirteen-long, filesystem: xfs, device: sdb}]\n" +
+			"mounts: [[/dev/sdb, /srv/d]]": "error: a:1: …12 bytes…",
 	} {
 		p, got := translate(config), ""
 		if m := p.Mounts[0]; m.Format {
@@ -179,14 +185,15 @@ func TestMountPasswordsStayOutOfUnits(t *testing.T) {
 	} {
 		p := translate("mounts: [{device: //nas/a, path: /mnt/a, type: cifs, options: '" + options + "'}]")
 		const file = "/etc/kiln/credentials/mnt-a.mount"
-		unit, credentials := fileOf(t, p, unitDir+"mnt-a.mount"), fileOf(t, p, file)
+		unit, credentials := fileOf(t, p, draft.UnitDir+"mnt-a.mount"), fileOf(t, p, file)
 		if !strings.Contains(string(unit.Content), "Options=user=u,ro,credentials="+file+"\n") ||
 			string(credentials.Content) != "password="+password+"\n" || credentials.Mode != 0o600 || !credentials.Secret {
 			t.Errorf("%s gives %q", options, listing(p))
 		}
 	}
 	p := translate("mounts: [['m:/', /mnt/a, ceph, 'name=a,secret=S3CRET']]")
-	if fileOf(t, p, unitDir+"mnt-a.mount").Mode != 0o600 || !strings.Contains(p.Diagnostics.String(), "secretfile=") {
+	if fileOf(t, p, draft.UnitDir+"mnt-a.mount").Mode != 0o600 ||
+		!strings.Contains(p.Diagnostics.String(), "secretfile=") {
 		t.Errorf("got %q", listing(p))
 	}
 }

@@ -68,7 +68,7 @@ func TestAnAppendAsksForAModeOnlyIfOneIsGiven(t *testing.T) {
 
 func TestACommandsEditOfK3sConfigReachesK3s(t *testing.T) {
 	edit := func(content []byte) []byte { return slices.Concat(content, []byte("node-ip: 10.0.0.2\n")) }
-	onDisk := k3s.File{Path: k3s.ConfigDir + "/config.yaml", Data: edit([]byte("node-name: old\n")), Edit: edit}
+	onDisk := k3s.File{Path: k3s.K3s.ConfigDir + "/config.yaml", Data: edit([]byte("node-name: old\n")), Edit: edit}
 	for config, want := range map[string]string{
 		`write_files: [{path: /etc/rancher/k3s/config.yaml, content: "node-name: new\n"}]`: "new 10.0.0.2",
 		"hostname: dropped": " ",

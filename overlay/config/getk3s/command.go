@@ -251,14 +251,15 @@ func (sh *shell) fetch(c command) input {
 	if file.script == sh.script {
 		text += " >" + sh.script.source(file.node)
 	} else if file.Text != "" {
-		text += " >" + quote(file.Text)
+		text += " >" + Quote(file.Text)
 	}
 	sh.cut(c, text)
 	sh.fetches = append(sh.fetches, sh.script.at(c.node))
 	return input{installer: file.Text == ""}
 }
 
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+// Quote makes one word of text for the shell. Commands are known by their text, so the form stays.
+func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 // cut leaves the variables before a command, as they may be a sign of what was meant.
 func (sh *shell) cut(c command, text string) {
@@ -328,7 +329,7 @@ func (sh *shell) runWord(c command, w Word, args []Word) {
 		if inner.Unreadable {
 			sh.cut(c, "false")
 		} else if len(inner.cuts) > 0 {
-			w.script.replace(w.node.Pos().Offset(), w.node.End().Offset(), quote(inner.Cut()))
+			w.script.replace(w.node.Pos().Offset(), w.node.End().Offset(), Quote(inner.Cut()))
 		}
 	}
 }

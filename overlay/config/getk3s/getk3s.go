@@ -33,6 +33,13 @@ func Mentions(text string) bool {
 	return (strings.Contains(text, "k3s") || strings.Contains(text, "K3S")) && installerMention.MatchString(text)
 }
 
+// PassedOn matches the variables that the install script hands to k3s's service.
+var PassedOn = regexp.MustCompile(`^(K3S|CONTAINERD)_|^(?i:(no|https?)_proxy)$`)
+
+// SetsUpK3s matches commands and scripts that may decide how k3s runs.
+var SetsUpK3s = regexp.MustCompile(`get\.k3s\.io|k3s-install|K3S_[A-Z]|/etc/rancher/k3s/(config|registries)|` +
+	`\bk3s (agent|server)\b|\bk3s-agent\b|\bk3sup\b|\bhostnamectl\b`)
+
 // Word is a variable's value or an argument.
 type Word struct {
 	// Text is the word as it was typed, if it is Computed.

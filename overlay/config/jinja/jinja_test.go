@@ -15,7 +15,9 @@ func variables() map[string]any {
 }
 
 var agreed = map[string]string{
-	"{{ name }} {{ ds.meta['a-b'] }} {{ ds.meta.on }} {{ keys[1] }} {{ keys }}\n":            "Edge-1.example x True b ['a', 'b']\n",
+
+	"{{ name }} {{ ds.meta['a-b'] }} {{ ds.meta.on }} {{ keys[1] }} {{ keys }}\n": "Edge-1.example x True b ['a', 'b']\n",
+
 	"{{ name.split('.')[0] | lower | replace('-', '_') }}":                                   "edge_1",
 	"{{ 'a' ~ n ~ name[:4] + '!' }} {{ n * 2 + 1 }} {{ (n + 1) * n }} {{ -n + 1 }}":          "a3Edge! 7 12 -2",
 	"{% if n > 2 %}\nbig\n{% else %}\nsmall\n{% endif %}\nend\n":                             "big\nend\n",

@@ -133,7 +133,8 @@ func (l *link) readFamily(service value.Value, family string) {
 	if v.IsEmpty() {
 		v = service.Get(family + ".method")
 		if address := service.Get(family + ".local_address"); !address.IsEmpty() && v.Word() != "dhcp" {
-			v = address.WithText(address.Word() + "/" + service.Get(family+".netmask_prefixlen").Word() + "/" + service.Get(family+".gateway").Word())
+			length, gateway := service.Get(family+".netmask_prefixlen"), service.Get(family+".gateway")
+			v = address.WithText(address.Word() + "/" + length.Word() + "/" + gateway.Word())
 		}
 	}
 	word := strings.ToLower(v.Word())

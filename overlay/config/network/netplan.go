@@ -62,7 +62,7 @@ func (l *link) keys() value.Keys {
 		"routing-policy":  value.Into(&l.rules, rules),
 		"mtu":             set(l.device, "MTUBytes", mtu),
 		"macaddress":      set(l.device, "MACAddress", mac),
-		"optional":        set(l.device, "RequiredForOnline", func(v value.Value) string { return map[bool]string{true: "no", false: "yes"}[v.Bool()] }),
+		"optional":        set(l.device, "RequiredForOnline", noYes),
 		"accept-ra":       set(l.network, "IPv6AcceptRA", yesNo),
 		"ipv6-privacy":    set(l.network, "IPv6PrivacyExtensions", yesNo),
 		"ipv6-mtu":        set(l.network, "IPv6MTUBytes", mtu),
@@ -91,7 +91,7 @@ func (l *link) keysOfKind() value.Keys {
 			v.Read(value.Keys{
 				"name":       set(l.match, "Name", glob),
 				"macaddress": set(l.match, "PermanentMACAddress", mac),
-				"driver":     set(l.match, "Driver", func(v value.Value) string { return strings.Join(value.Each(v.Words(), glob), " ") }),
+				"driver":     set(l.match, "Driver", spaced(glob)),
 			})
 		},
 	}
@@ -174,10 +174,11 @@ func routes(v value.Value) []unitfile.Options {
 
 func routeKeys(o unitfile.Options) value.Keys {
 	return value.Keys{
-		"to": set(o, "Destination", destination), "via": set(o, "Gateway", Address), "from": set(o, "PreferredSource", Address),
+		"to": set(o, "Destination", destination), "via": set(o, "Gateway", Address),
+		"from":    set(o, "PreferredSource", Address),
 		"on-link": set(o, "GatewayOnLink", yesNo), "metric": set(o, "Metric", count), "table": set(o, "Table", count),
 		"mtu": set(o, "MTUBytes", mtu), "scope": set(o, "Scope", choice("global", "link", "host")),
-		"type": set(o, "Type", choice("unicast", "anycast", "blackhole", "broadcast", "local", "multicast", "prohibit", "throw", "unreachable")),
+		"type": set(o, "Type", routeType),
 	}
 }
 
@@ -209,15 +210,15 @@ func (l *link) parameterKeys() value.Keys {
 		return keys
 	}
 	keys := value.Keys{
-		"mode":                    set(o, "Mode", numbered("balance-rr", "active-backup", "balance-xor", "broadcast", "802.3ad", "balance-tlb", "balance-alb")),
-		"transmit-hash-policy":    set(o, "TransmitHashPolicy", numbered("layer2", "layer3+4", "layer2+3", "encap2+3", "encap3+4")),
+		"mode":                    set(o, "Mode", bondMode),
+		"transmit-hash-policy":    set(o, "TransmitHashPolicy", hashPolicy),
 		"lacp-rate":               set(o, "LACPTransmitRate", numbered("slow", "fast")),
 		"ad-select":               set(o, "AdSelect", numbered("stable", "bandwidth", "count")),
 		"fail-over-mac-policy":    set(o, "FailOverMACPolicy", numbered("none", "active", "follow")),
 		"primary-reselect-policy": set(o, "PrimaryReselectPolicy", numbered("always", "better", "failure")),
 		"arp-validate":            set(o, "ARPValidate", numbered("none", "active", "backup", "all")),
 		"arp-all-targets":         set(o, "ARPAllTargets", numbered("any", "all")),
-		"arp-ip-targets":          set(o, "ARPIPTargets", func(v value.Value) string { return strings.Join(Addresses(v), " ") }),
+		"arp-ip-targets":          set(o, "ARPIPTargets", spaced(Address)),
 		"arp-interval":            set(o, "ARPIntervalSec", span("ms")),
 		"mii-monitor-interval":    set(o, "MIIMonitorSec", span("ms")),
 		"up-delay":                set(o, "UpDelaySec", span("ms")),

@@ -139,7 +139,9 @@ func (l *link) linkFile() []byte {
 }
 
 func (l *link) netdevFile() []byte {
-	device := unitfile.Options{"Name": l.id, "Kind": string(l.kind), "MTUBytes": l.device["MTUBytes"], "MACAddress": l.device["MACAddress"]}
+	device := unitfile.Options{
+		"Name": l.id, "Kind": string(l.kind), "MTUBytes": l.device["MTUBytes"], "MACAddress": l.device["MACAddress"],
+	}
 	section := map[kind]string{bond: "Bond", bridge: "Bridge", vlan: "VLAN"}[l.kind]
 	return new(unitfile.File).Section("NetDev", device).Section(section, l.parameters).Bytes()
 }

@@ -101,6 +101,18 @@ func yesNo(v value.Value) string {
 	return "no"
 }
 
+func noYes(v value.Value) string {
+	if v.Bool() {
+		return "no"
+	}
+	return "yes"
+}
+
+// spaced reads a list as one option's value.
+func spaced(read func(value.Value) string) func(value.Value) string {
+	return func(v value.Value) string { return strings.Join(value.Each(v.Words(), read), " ") }
+}
+
 func number(lowest, highest int64) func(value.Value) string {
 	return func(v value.Value) string { return strconv.FormatInt(v.Int(lowest, highest), 10) }
 }
@@ -109,6 +121,12 @@ var (
 	count  = number(0, math.MaxUint32)
 	mtu    = number(68, 65536)
 	vlanID = number(0, 4094)
+
+	hashPolicy = numbered("layer2", "layer3+4", "layer2+3", "encap2+3", "encap3+4")
+	bondMode   = numbered("balance-rr", "active-backup", "balance-xor", "broadcast", "802.3ad",
+		"balance-tlb", "balance-alb")
+	routeType = choice("unicast", "anycast", "blackhole", "broadcast", "local", "multicast",
+		"prohibit", "throw", "unreachable")
 )
 
 // span reads a time, in the given unit if it has none.

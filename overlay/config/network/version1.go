@@ -19,7 +19,8 @@ func (c *Config) readVersion1(v value.Value) {
 			if entry.Get("type").IsEmpty() {
 				entry.Errorf("needs a type, such as physical")
 			}
-			switch kindName := entry.Get("type").OneOf("physical", "bond", "bridge", "vlan", "nameserver", "route", "loopback"); kindName {
+			kindName := entry.Get("type").OneOf("physical", "bond", "bridge", "vlan", "nameserver", "route", "loopback")
+			switch kindName {
 			case "physical":
 				c.readInterface(entry, ethernet)
 			case "bond", "bridge", "vlan":
@@ -80,7 +81,8 @@ func (l *link) readSubnet(v value.Value) {
 	if v.Get("type").IsEmpty() {
 		v.Errorf("needs a type, such as dhcp4 or static")
 	}
-	switch v.Get("type").OneOf("dhcp", "dhcp4", "dhcp6", "static", "static6", "manual", "ipv6_slaac", "ipv6_dhcpv6-stateless", "ipv6_dhcpv6-stateful") {
+	switch v.Get("type").OneOf("dhcp", "dhcp4", "dhcp6", "static", "static6", "manual",
+		"ipv6_slaac", "ipv6_dhcpv6-stateless", "ipv6_dhcpv6-stateful") {
 	case "dhcp", "dhcp4":
 		l.dhcp4 = true
 	case "dhcp6", "ipv6_dhcpv6-stateful":

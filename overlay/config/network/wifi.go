@@ -60,13 +60,14 @@ func (l *link) readAccessPoints(v value.Value) {
 		text := func(name string) func(value.Value) {
 			return set(ap.options, name, func(v value.Value) string { return wpaString(v.Text()) })
 		}
+		phase2 := func(v value.Value) string { return wpaString("auth=" + v.Word()) }
 		auth := value.Keys{
 			"key-management": value.Into(&ap.management, choice("none", "psk", "psk-sha256", "sae", "eap", "eap-sha256")),
 			"method":         set(ap.options, "eap", choice("TLS", "PEAP", "TTLS", "PWD")),
 			"password":       password, "identity": text("identity"), "anonymous-identity": text("anonymous_identity"),
 			"ca-certificate": text("ca_cert"), "client-certificate": text("client_cert"), "client-key": text("private_key"),
 			"client-key-password": text("private_key_passwd"),
-			"phase2-auth":         set(ap.options, "phase2", func(v value.Value) string { return wpaString("auth=" + v.Word()) }),
+			"phase2-auth":         set(ap.options, "phase2", phase2),
 		}
 		anyChannel := value.Unsupported("the radio picks the band and the channel")
 		entry.Read(value.Keys{
@@ -96,7 +97,8 @@ func (l *link) addAccessPoint(v value.Value, ap accessPoint) {
 	case len(l.accessPoints) >= maxAccessPoints:
 		v.Errorf("is past the limit of %d Wi-Fi networks", maxAccessPoints)
 	default:
-		l.accessPoints = append(slices.DeleteFunc(l.accessPoints, func(old accessPoint) bool { return old.ssid == ap.ssid }), ap)
+		replaced := func(old accessPoint) bool { return old.ssid == ap.ssid }
+		l.accessPoints = append(slices.DeleteFunc(l.accessPoints, replaced), ap)
 	}
 }
 

@@ -46,5 +46,6 @@ type Text string
 
 // MarshalYAML implements yaml.Marshaler.
 func (t Text) MarshalYAML() (any, error) {
-	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: strings.ToValidUTF8(string(t), "?")}, nil
+	text := strings.ToValidUTF8(string(t), "?")
+	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: text}, nil
 }

@@ -106,6 +106,15 @@ func (v Value) ReadWithHint(keys Keys, hint func(Value) string) {
 	}
 }
 
+// ReadKnown is Read for a map of which only some keys matter. It says nothing of the others.
+func (v Value) ReadKnown(keys Keys) {
+	for _, entry := range v.Entries() {
+		if name := keys.Find(entry.Key); name != "" && !entry.IsNull() {
+			keys[name](entry)
+		}
+	}
+}
+
 // holdsAnchor recognises the x- keys under which people keep what they refer to elsewhere.
 func (v Value) holdsAnchor() bool { return v.Node.Anchor != "" && strings.HasPrefix(v.Key, "x-") }
 
@@ -138,6 +147,14 @@ func (k Keys) Suggest(entry Value) string {
 		return "; write a colon and a space after " + stem
 	}
 	return diag.Suggest(entry.Key, slices.Sorted(maps.Keys(k)))
+}
+
+// With returns k with the keys of others added.
+func (k Keys) With(others ...Keys) Keys {
+	for _, other := range others {
+		maps.Copy(k, other)
+	}
+	return k
 }
 
 // Skip reads a key that asks for what kiln does anyway, or that was read with Get.

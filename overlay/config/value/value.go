@@ -96,7 +96,8 @@ func (v Value) Text() string {
 	case v.IsMap() && v.Node.Style&yaml.FlowStyle != 0:
 		v.Errorf("must be one value, but YAML takes braces for a map; fill in the template, or put it in quotes")
 	case v.IsMap():
-		v.Errorf("must be one value, but YAML takes its colon for the end of a key; look for a lost line break, or put it in quotes")
+		v.Errorf("must be one value, but YAML takes its colon for the end of a key; " +
+			"look for a lost line break, or put it in quotes")
 	default:
 		return v.Node.Value
 	}
@@ -245,4 +246,12 @@ func Distinct(lists ...[]string) []string {
 		seen[item] = true
 		return repeated
 	})
+}
+
+// Mentions reports whether any key or value in v has the form.
+func (v Value) Mentions(form *regexp.Regexp) bool { return mentions(v.Node, form) }
+
+func mentions(n *yaml.Node, form *regexp.Regexp) bool {
+	below := func(child *yaml.Node) bool { return mentions(child, form) }
+	return n != nil && (form.MatchString(n.Value) || slices.ContainsFunc(n.Content, below))
 }

@@ -1,0 +1,61 @@
+package config
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"kiln/internal/yamldoc"
+	"kiln/overlay/config/plan"
+	"kiln/overlay/config/value"
+)
+
+// Identify takes files that a user names, later over earlier, and returns them as a node would have them:
+// each with its Kind, and those that come with user data below it. An image's own config goes before the result.
+func Identify(files ...plan.Source) []plan.Source {
+	sources := slices.Clone(files)
+	for i, s := range sources {
+		sources[i].Kind = kindOf(s.Name, s.Data)
+	}
+	rank := map[plan.Kind]int{plan.Cmdline: -4, plan.MetaData: -3, plan.NetworkConfig: -2, plan.VendorData: -1}
+	slices.SortStableFunc(sources, func(a, b plan.Source) int { return cmp.Compare(rank[a.Kind], rank[b.Kind]) })
+	return sources
+}
+
+var kindByName = map[string]plan.Kind{
+	"metadata": plan.MetaData, "instancedata": plan.MetaData, "networkconfig": plan.NetworkConfig,
+	"vendordata": plan.VendorData, "vendordata2": plan.VendorData, "cmdline": plan.Cmdline,
+}
+
+// kindOf recognises a file that a user names: by cloud-init's names for them, else by its keys.
+func kindOf(name string, data []byte) plan.Kind {
+	base, _, _ := strings.Cut(path.Base(strings.ReplaceAll(name, `\`, "/")), ".")
+	named := plan.Config
+	for ending, kind := range kindByName {
+		if strings.HasSuffix(yamldoc.Fold(base), ending) {
+			named = kind
+		}
+	}
+	// Only small files are parsed twice.
+	if named == plan.VendorData || len(data) > 1<<16 {
+		return named
+	}
+	roots, err := yamldoc.Parse(name, data)
+	if err != nil || len(roots) == 0 {
+		return named
+	}
+	v := new(value.Report).Root(name, roots[0])
+	has := func(key string) bool { return v.Get(key).Node != nil }
+	switch {
+	case has("k3os") || has("k3s") || has("write_files") || has("ssh_authorized_keys") || has("users"):
+		return plan.Config
+	case has("instance-id") || has("local-hostname") || has("v1") && has("ds"):
+		return plan.MetaData
+	case has("ethernets") || has("wifis") || has("version") && v.Get("config").IsList():
+		return plan.NetworkConfig
+	case named == plan.NetworkConfig && has("hostname"):
+		return plan.Config
+	}
+	return named
+}

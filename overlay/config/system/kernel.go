@@ -1,0 +1,84 @@
+package system
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"kiln/internal/diag"
+	"kiln/overlay/config/draft"
+	"kiln/overlay/config/unitfile"
+	"kiln/overlay/config/value"
+)
+
+var (
+	moduleForm = regexp.MustCompile(`^\w[\w-]*( +[\w.-]+(=[^\s\\#]*)?)*$`)
+	sysctlForm = regexp.MustCompile(`^-?\w[\w*/.:@-]*$`)
+)
+
+func modules(v value.Value) []string {
+	return value.Each(v.Items(), func(v value.Value) string {
+		return v.Match(moduleForm, "a module's name, and then any parameters as name=value")
+	})
+}
+
+// readSysctls takes dotted names, nested maps and lists of name=value alike.
+func (r *Reader) readSysctls(prefix string, v value.Value) {
+	set := func(at diag.Pos, name, text string) {
+		name, text = strings.TrimSpace(name), strings.TrimSpace(text)
+		if !sysctlForm.MatchString(name) || text == "" || !unitfile.IsLine(text) {
+			r.Errorf(at, "sysctl %.80q needs a name like net.ipv4.ip_forward and a value of one line", name)
+			return
+		}
+		*draft.Entry(&r.sysctls, name), r.sysctlsAt = text, at
+	}
+	if !v.IsMap() {
+		for _, pair := range draft.Pairs(v) {
+			set(pair.At, prefix+pair.Key, pair.Value)
+		}
+		return
+	}
+	for _, e := range v.Entries() {
+		if e.IsMap() {
+			r.readSysctls(prefix+e.Key+".", e)
+		} else if !e.IsNull() {
+			set(e.At, prefix+e.Key, e.Text())
+		}
+	}
+}
+
+func (r *Reader) finishModules() {
+	var options []byte
+	for _, line := range r.modules.Items {
+		name, parameters, _ := strings.Cut(line, " ")
+		r.Plan.Modules = append(r.Plan.Modules, name)
+		if name == "bonding" && parameters != "" && !strings.Contains(parameters, "max_bonds") {
+			// The parameters are for bond0, which systemd's own options stop the module from making.
+			line += " max_bonds=1"
+		}
+		if parameters != "" {
+			options = fmt.Appendf(options, "options %s\n", line)
+		}
+	}
+	if r.Plan.Modules = value.Distinct(r.Plan.Modules); len(r.Plan.Modules) > 0 {
+		text := unitfile.Header + strings.Join(r.Plan.Modules, "\n") + "\n"
+		r.Generate("/etc/modules-load.d/kiln.conf", []byte(text), r.modules.At)
+	}
+	if options != nil {
+		// Later options win, and the name sorts after systemd.conf.
+		r.Generate("/etc/modprobe.d/zz-kiln.conf", append([]byte(unitfile.Header), options...), r.modules.At)
+	}
+}
+
+func (r *Reader) finishSysctls() {
+	if len(r.sysctls) == 0 {
+		return
+	}
+	text := []byte(unitfile.Header)
+	for _, name := range slices.Sorted(maps.Keys(r.sysctls)) {
+		text = fmt.Appendf(text, "%s = %s\n", name, *r.sysctls[name])
+	}
+	r.Generate("/etc/sysctl.d/90-kiln.conf", text, r.sysctlsAt)
+}
