@@ -41,7 +41,8 @@ func DecodeFile(file string, data []byte, out any) (Places, error) {
 	case 1:
 		return Decode(file, roots[0], out)
 	}
-	return nil, diag.Errorf(diag.Pos{File: file, Line: roots[1].Line}, "a second document starts here; remove the --- line above it")
+	second := diag.Pos{File: file, Line: roots[1].Line}
+	return nil, diag.Errorf(second, "a second document starts here; remove the --- line above it")
 }
 
 // Decode fills what out points to by its yaml tags, and reports every unknown key and misfit value.

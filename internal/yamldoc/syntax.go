@@ -27,11 +27,20 @@ var pastingFaults = []struct {
 	{regexp.MustCompile("(?m)^```"), strings.NewReplacer("```", "#"), "has Markdown's ``` lines around it; remove them"},
 }
 
+// malformed is a syntax error whose cause or line the parser may have wrong.
+type malformed struct {
+	diag.Diagnostic
+	// early says that the line named is before the faulty one.
+	early bool
+}
+
 // explainSyntax finds the true cause or line of a syntax error, by parsing the file again with changes.
 func explainSyntax(file, text string, err error) error {
-	fault, ok := errors.AsType[diag.Diagnostic](err)
-	if !ok || len(text) > 256<<10 || !strings.Contains(fault.Message, "not valid YAML") {
+	fault, ok := errors.AsType[malformed](err)
+	if !ok {
 		return err
+	} else if len(text) > 256<<10 {
+		return fault.Diagnostic
 	}
 	for _, f := range pastingFaults {
 		if at := f.form.FindStringIndex(text); at != nil {
@@ -40,19 +49,21 @@ func explainSyntax(file, text string, err error) error {
 			}
 		}
 	}
-	if strings.Contains(fault.Message, "expected key") || strings.Contains(fault.Message, "expected '-'") {
-		// The parser names a line before the faulty one, which is the first at which the file fails so.
+	if fault.early {
+		// The faulty line is the first at which the file fails so.
 		lines := slices.Collect(strings.Lines(text))
 		fault.Line = 1 + sort.Search(len(lines)-1, func(i int) bool {
 			_, err := parse(file, []byte(strings.Join(lines[:i+1], "")))
-			return err != nil && strings.Contains(err.Error(), fault.Message)
+			part, ok := errors.AsType[malformed](err)
+			return ok && part.Message == fault.Message
 		})
 	}
-	return fault
+	return fault.Diagnostic
 }
 
 var syntaxMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 
+// syntaxError gives a type and a place to the parser's error, which has neither.
 func syntaxError(file string, err error) error {
 	at, message := diag.Pos{File: file, Line: 1}, err.Error()
 	if m := syntaxMessage.FindStringSubmatch(message); m != nil {
@@ -70,5 +81,7 @@ func syntaxError(file string, err error) error {
 	case strings.Contains(message, "control characters"):
 		return diag.Errorf(diag.Pos{File: file}, "holds control characters; save the file as UTF-8 text")
 	}
-	return diag.Errorf(at, "is not valid YAML: %s; indent with spaces, not tabs, and quote values that hold punctuation", message)
+	const advice = "indent with spaces, not tabs, and quote values that hold punctuation"
+	early := strings.Contains(message, "expected key") || strings.Contains(message, "expected '-'")
+	return malformed{diag.Errorf(at, "is not valid YAML: %s; %s", message, advice), early}
 }

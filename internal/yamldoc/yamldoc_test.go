@@ -31,7 +31,9 @@ func TestFilesAsUsersSaveThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := sample{Name: "café", SlotSize: 4, Preload: new(false), Items: []string{"0644"}, Labels: map[string]string{"a": "1e3"}}
+	want := sample{
+		Name: "café", SlotSize: 4, Preload: new(false), Items: []string{"0644"}, Labels: map[string]string{"a": "1e3"},
+	}
 	for name, text := range map[string]string{
 		"clean":           clean,
 		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
