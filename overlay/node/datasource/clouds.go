@@ -70,7 +70,8 @@ func (l *loader) readCloud(ctx context.Context, c cloud) ([]plan.Source, error) 
 // isAWS knows Nitro instances by their vendor, and Xen ones by a UUID that is also their serial number.
 func isAWS(dmi func(string) string) bool {
 	uuid := strings.ToLower(dmi("product_uuid"))
-	return dmi("sys_vendor") == "Amazon EC2" || strings.HasPrefix(uuid, "ec2") && strings.EqualFold(uuid, dmi("product_serial"))
+	return dmi("sys_vendor") == "Amazon EC2" ||
+		strings.HasPrefix(uuid, "ec2") && strings.EqualFold(uuid, dmi("product_serial"))
 }
 
 var awsKeyIndex = regexp.MustCompile(`(?m)^(\d{1,2})=`)

@@ -1,8 +1,8 @@
 // Package datasource finds the config that a hypervisor or cloud offers a node, and keeps a copy of
 // it, so that the node boots the same when the drive or server is gone.
 //
-// A node has at most one local seed (fw_cfg or a drive), then at most one cloud's metadata service,
-// then any seed URLs, each over the ones before. What configs name with #include is fetched here too.
+// A node has at most one local source (fw_cfg or a drive), then at most one cloud's metadata service,
+// then any NoCloud URLs, each over the ones before. What configs name with #include is fetched here too.
 package datasource
 
 import (
@@ -24,7 +24,7 @@ import (
 type Options struct {
 	// Dir keeps what was read.
 	Dir string
-	// Named are the data sources that the config names, and the URLs of seeds.
+	// Named are the data sources that the config names, and NoCloud URLs.
 	Named []string
 	// Cmdline is the kernel's command line.
 	Cmdline string
@@ -35,7 +35,7 @@ type Options struct {
 	Translate func(fetched []plan.Source) *plan.Plan
 	// Network allows requests. Without it, remote sources come from the kept copy alone.
 	Network bool
-	// Client fetches seed URLs. Metadata services are always asked directly, never through a proxy.
+	// Client fetches answer URLs. Metadata services are always asked directly, never through a proxy.
 	Client *http.Client
 	// Warn, if set, hears of faults that do not hold k3s back.
 	Warn func(error)
@@ -45,8 +45,8 @@ type Options struct {
 	MetadataURL string
 }
 
-// seed is what one data source gave.
-type seed struct {
+// answer is what one data source gave.
+type answer struct {
 	// Key is "local", a cloud's name or a URL.
 	Key     string        `json:"key"`
 	Sources []plan.Source `json:"sources"`
@@ -55,7 +55,7 @@ type seed struct {
 const (
 	keptFile = "seeds.json"
 	localKey = "local"
-	// maxKept lets the seeds of URLs that are no longer named fall away.
+	// maxKept lets the answers of URLs that are no longer named fall away.
 	maxKept = 8
 )
 
@@ -63,7 +63,7 @@ type loader struct {
 	Options
 	names, urls []string
 	// kept is in order of last change, newest first.
-	kept []seed
+	kept []answer
 }
 
 // Load returns the data sources' configs in rising priority. An error says that a source is named or
@@ -93,7 +93,8 @@ func Load(ctx context.Context, opts Options) ([]plan.Source, error) {
 	sources = append(sources, fromCloud...)
 	errs := []error{localErr, cloudErr}
 	if l.namesLocal() && len(urls) == 0 && !hasLocal && len(fromCloud) == 0 && localErr == nil {
-		errs = append(errs, errors.New("the config names a drive as its data source, and none is attached; attach it, or remove it from data_sources"))
+		errs = append(errs, errors.New("the config names a drive as its data source, and none is attached; "+
+			"attach it, or remove it from data_sources"))
 	}
 	for _, url := range urls {
 		fromURL, err := l.fresh(url, func() ([]plan.Source, error) { return l.readURL(ctx, url) })
@@ -107,7 +108,7 @@ func Load(ctx context.Context, opts Options) ([]plan.Source, error) {
 // with prefix, and a config asks for it by any of names.
 func (l *loader) adopts(prefix string, names ...string) bool {
 	named := func(name string) bool { return slices.Contains(l.names, name) }
-	known := func(s seed) bool { return len(s.Sources) > 0 && strings.HasPrefix(s.Sources[0].Name, prefix+"/") }
+	known := func(s answer) bool { return len(s.Sources) > 0 && strings.HasPrefix(s.Sources[0].Name, prefix+"/") }
 	if !l.Settled || slices.ContainsFunc(names, named) || slices.ContainsFunc(l.kept, known) {
 		return true
 	}
@@ -128,10 +129,10 @@ var errOffline = errors.New("the network is not up yet")
 func (l *loader) fresh(key string, read func() ([]plan.Source, error)) ([]plan.Source, error) {
 	sources, err := read()
 	if err == nil && len(sources) > 0 {
-		l.keep(seed{key, sources})
+		l.keep(answer{key, sources})
 		return sources, nil
 	}
-	i := slices.IndexFunc(l.kept, func(s seed) bool { return s.Key == key })
+	i := slices.IndexFunc(l.kept, func(s answer) bool { return s.Key == key })
 	if i < 0 {
 		return sources, err
 	}
@@ -141,11 +142,11 @@ func (l *loader) fresh(key string, read func() ([]plan.Source, error)) ([]plan.S
 	return slices.Clone(l.kept[i].Sources), nil
 }
 
-func (l *loader) keep(s seed) {
-	if slices.ContainsFunc(l.kept, func(old seed) bool { return reflect.DeepEqual(old, s) }) {
+func (l *loader) keep(s answer) {
+	if slices.ContainsFunc(l.kept, func(old answer) bool { return reflect.DeepEqual(old, s) }) {
 		return
 	}
-	l.kept = slices.Insert(slices.DeleteFunc(l.kept, func(old seed) bool { return old.Key == s.Key }), 0, s)
+	l.kept = slices.Insert(slices.DeleteFunc(l.kept, func(old answer) bool { return old.Key == s.Key }), 0, s)
 	if last := len(l.kept) - 1; last >= maxKept {
 		for last > 0 && !strings.Contains(l.kept[last].Key, "/") {
 			last--
@@ -158,7 +159,7 @@ func (l *loader) keep(s seed) {
 }
 
 // loadCloud reads the first cloud that answers. The names in a config are alternatives, as in k3OS,
-// and a cloud that is only detected gives way to a local seed or to ds=nocloud.
+// and a cloud that is only detected gives way to a local source or to ds=nocloud.
 func (l *loader) loadCloud(ctx context.Context, hasOther bool) ([]plan.Source, error) {
 	var candidates []cloud
 	for _, name := range l.names {
@@ -171,7 +172,8 @@ func (l *loader) loadCloud(ctx context.Context, hasOther bool) ([]plan.Source, e
 	}
 	i := slices.IndexFunc(clouds, func(c cloud) bool { return c.detect(l.dmi) })
 	if i >= 0 && !slices.Contains(l.names, plan.NoDetection) && l.adopts(clouds[i].name, clouds[i].name) {
-		candidates = slices.Insert(slices.DeleteFunc(candidates, func(c cloud) bool { return c.name == clouds[i].name }), 0, clouds[i])
+		others := slices.DeleteFunc(candidates, func(c cloud) bool { return c.name == clouds[i].name })
+		candidates = slices.Insert(others, 0, clouds[i])
 	}
 	var errs []error
 	for _, c := range candidates {

@@ -74,8 +74,8 @@ func withoutURL(err error) error {
 	return err
 }
 
-// getSeed fetches one file of a seed URL.
-func (l *loader) getSeed(ctx context.Context, address, file string) ([]byte, error) {
+// download fetches a config, or the named one of NoCloud's files.
+func (l *loader) download(ctx context.Context, address, file string) ([]byte, error) {
 	if !l.Network {
 		return nil, errOffline
 	}

@@ -51,7 +51,9 @@ func (l *loader) withIncludes(ctx context.Context, sources []plan.Source) ([]pla
 				continue
 			}
 			used, more = append(used, content), true
-			sources = append(sources, plan.Source{Name: plan.ShowURL(u), Kind: plan.Included, URL: include.URL, Data: content.Data})
+			sources = append(sources, plan.Source{
+				Name: plan.ShowURL(u), Kind: plan.Included, URL: include.URL, Data: content.Data,
+			})
 		}
 	}
 	l.keepIncludes(used, kept)
@@ -71,7 +73,7 @@ func (l *loader) readInclude(
 	if plan.IsFile(u) {
 		fresh.Data, err = readFile(l.path(u.Path))
 	} else {
-		fresh.Data, err = l.getSeed(ctx, include.URL, "")
+		fresh.Data, err = l.download(ctx, include.URL, "")
 	}
 	switch {
 	case err == nil:

@@ -102,7 +102,8 @@ func TestASettledNodeKeepsItsKind(t *testing.T) {
 	m.Settled = true
 	// The record is as the first release wrote it.
 	must(t, os.WriteFile(m.Dir+"/"+keptFile,
-		[]byte(`{"format":1,"data":[{"key":"local","sources":[{"name":"config-2/user-data","kind":"config","data":"b2xk"}]}]}`), 0o600))
+		[]byte(`{"format":1,"data":[{"key":"local","sources":[
+			{"name":"config-2/user-data","kind":"config","data":"b2xk"}]}]}`), 0o600))
 	m.fat("vdb", "cidata", "12", "512", tree{"user-data": "a workload's"})
 	m.expect("", "config-2/user-data: old")
 	m.iso("sr0", "config-2", tree{openStackDir + "meta_data.json": "{}", openStackDir + "user_data": "new"}, "-r")

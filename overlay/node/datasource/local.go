@@ -11,39 +11,39 @@ import (
 
 	"kiln/internal/layout"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/datasource/drive"
 )
 
 // fwCfgDir holds what QEMU was given as -fw_cfg name=opt/kiln/NAME.
 const fwCfgDir = "/sys/firmware/qemu_fw_cfg/by_name/opt/kiln"
 
-// readLocal returns the first seed that needs no network, or nothing.
+// readLocal returns the first data source that needs no network, or nothing.
 func (l *loader) readLocal() ([]plan.Source, error) {
 	if _, err := os.Stat(l.path(fwCfgDir)); err == nil && l.adopts("fw_cfg", "fw_cfg") {
 		f, err := readNoCloud(func(name string) ([]byte, error) { return readFile(l.path(fwCfgDir + "/" + name + "/raw")) })
 		return localSources("fw_cfg", f, err)
 	}
-	drives := l.drives()
-	defer func() {
-		for _, d := range drives {
-			_ = d.file.Close() // It was only read.
-		}
-	}()
+	drives := drive.OpenAll(l.Root)
+	for _, d := range drives {
+		defer d.Close()
+	}
 	for _, kind := range []struct {
 		label, name string
 		read        func(getter) (files, error)
 	}{{"cidata", "nocloud", readNoCloud}, {"config-2", "configdrive", l.readConfigDrive}} {
-		labelled := slices.DeleteFunc(slices.Clone(drives), func(d *drive) bool { return !strings.EqualFold(d.label, kind.label) })
+		other := func(d *drive.Drive) bool { return !strings.EqualFold(d.Label, kind.label) }
+		labelled := slices.DeleteFunc(slices.Clone(drives), other)
 		names := []string{kind.name}
-		if len(labelled) > 0 && labelled[0].iso {
+		if len(labelled) > 0 && labelled[0].ISO {
 			names = append(names, "cdrom")
 		}
 		if len(labelled) == 0 || !l.adopts(kind.label, names...) {
 			continue
 		}
 		if len(labelled) > 1 {
-			return nil, fmt.Errorf("%s and %s are both labelled %s; detach one", labelled[0].name, labelled[1].name, kind.label)
+			return nil, fmt.Errorf("%s and %s are both labelled %s; detach one", labelled[0].Name, labelled[1].Name, kind.label)
 		}
-		f, err := kind.read(labelled[0].get)
+		f, err := kind.read(labelled[0].Get)
 		return localSources(kind.label, f, err)
 	}
 	if slices.Contains(l.names, "cdrom") {
@@ -55,16 +55,16 @@ func (l *loader) readLocal() ([]plan.Source, error) {
 }
 
 // readBootPartition reads the NoCloud files that Raspberry Pi Imager writes to the disk's first partition.
-func (l *loader) readBootPartition(drives []*drive) ([]plan.Source, error) {
+func (l *loader) readBootPartition(drives []*drive.Drive) ([]plan.Source, error) {
 	var boot layout.Boot
 	if text, err := os.ReadFile(l.path(layout.BootFile)); err != nil || json.Unmarshal(text, &boot) != nil {
 		return nil, nil //nolint:nilerr // An installer has no boot partition of its own.
 	}
-	i := slices.IndexFunc(drives, func(d *drive) bool { return d.name == boot.BootDevice })
+	i := slices.IndexFunc(drives, func(d *drive.Drive) bool { return d.Name == boot.BootDevice })
 	if i < 0 {
 		return nil, nil
 	}
-	has := func(name string) bool { _, err := drives[i].get(name); return err == nil }
+	has := func(name string) bool { _, err := drives[i].Get(name); return err == nil }
 	for _, name := range []string{"firstrun.sh", "rpi-preseed.toml", "custom.toml"} {
 		if has(name) {
 			l.warn(fmt.Errorf("%s on the boot partition is for Raspberry Pi OS, and is not read; "+
@@ -74,7 +74,7 @@ func (l *loader) readBootPartition(drives []*drive) ([]plan.Source, error) {
 	if !slices.ContainsFunc([]string{"user-data", "meta-data", "network-config"}, has) || !l.adopts("boot", "boot") {
 		return nil, nil
 	}
-	f, err := readNoCloud(drives[i].get)
+	f, err := readNoCloud(drives[i].Get)
 	if errors.Is(err, errNoUserData) {
 		// Imager writes none where only Wi-Fi was set.
 		err = nil
@@ -95,17 +95,17 @@ func localSources(name string, f files, err error) ([]plan.Source, error) {
 }
 
 // readCDROM reads k3OS's source: user-data or config, on a disc of any label.
-func readCDROM(drives []*drive) ([]plan.Source, error) {
+func readCDROM(drives []*drive.Drive) ([]plan.Source, error) {
 	for _, d := range drives {
-		if !d.iso {
+		if !d.ISO {
 			continue
 		}
 		for _, name := range []string{"user-data", "config"} {
-			user, err := d.get(name)
+			user, err := d.Get(name)
 			if errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
-			meta, metaErr := getter(d.get).optional("meta-data")
+			meta, metaErr := getter(d.Get).optional("meta-data")
 			return localSources("cdrom", files{meta: meta, user: user}, errors.Join(err, metaErr))
 		}
 	}

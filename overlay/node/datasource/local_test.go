@@ -58,7 +58,8 @@ func (m *machine) plug(name, bus string) string {
 }
 
 func (m *machine) iso(name, label string, files tree, options ...string) {
-	run(m.t, "xorrisofs", append(options, "-quiet", "-V", label, "-o", m.plug(name, "pci0"), writeTree(m.t, m.t.TempDir(), files))...)
+	run(m.t, "xorrisofs",
+		append(options, "-quiet", "-V", label, "-o", m.plug(name, "pci0"), writeTree(m.t, m.t.TempDir(), files))...)
 }
 
 func (m *machine) fat(name, label, bits, kib string, files tree) {
@@ -104,7 +105,9 @@ func TestNoCloudDrives(t *testing.T) {
 		"FAT16":                  func(m *machine) { m.fat("sdb1", "CIDATA", "16", "20000", files) },
 		"FAT32":                  func(m *machine) { m.fat("sdb1", "CIDATA", "32", "40000", files) },
 		"saved by an editor": func(m *machine) {
-			m.fat("sdb1", "CIDATA", "12", "2048", tree{"User-Data.txt": long, "meta-data.yaml": "m", "network_config.yml": "n", "vendor-data": "v"})
+			m.fat("sdb1", "CIDATA", "12", "2048", tree{
+				"User-Data.txt": long, "meta-data.yaml": "m", "network_config.yml": "n", "vendor-data": "v",
+			})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -139,7 +142,7 @@ func TestKeptCopy(t *testing.T) {
 	m.iso("sr0", "cidata", tree{"user-data": "second"}, "-r")
 	m.expect("", "cidata/user-data: second")
 
-	must(t, os.Truncate(m.Root+"/dev/sr0", isoLabel+100))
+	must(t, os.Truncate(m.Root+"/dev/sr0", 16*2048+40+100))
 	m.expect("", "cidata/user-data: second")
 	if len(m.warnings) != 1 || !strings.Contains(m.warnings[0], "the copy from an earlier boot") {
 		t.Errorf("warnings = %q", m.warnings)
@@ -163,7 +166,8 @@ func TestDrivesThatHoldK3sBack(t *testing.T) {
 func TestWorkloadVolumesAreNoSeeds(t *testing.T) {
 	m := newMachine(t)
 	for name, bus := range map[string]string{"loop0": "virtual", "sdb": "platform/host2/session1/target2"} {
-		run(t, "xorrisofs", "-quiet", "-r", "-V", "cidata", "-o", m.plug(name, bus), writeTree(t, t.TempDir(), tree{"user-data": "a guest's"}))
+		run(t, "xorrisofs", "-quiet", "-r", "-V", "cidata", "-o", m.plug(name, bus),
+			writeTree(t, t.TempDir(), tree{"user-data": "a guest's"}))
 	}
 	m.expect("")
 }

@@ -124,8 +124,9 @@ var (
 	dmiFiles = map[string]string{
 		"system-manufacturer": "sys_vendor", "system-product-name": "product_name", "system-version": "product_version",
 		"system-serial-number": "product_serial", "system-uuid": "product_uuid",
-		"baseboard-manufacturer": "board_vendor", "baseboard-product-name": "board_name", "baseboard-version": "board_version",
-		"baseboard-serial-number": "board_serial", "baseboard-asset-tag": "board_asset_tag",
+		"baseboard-manufacturer": "board_vendor", "baseboard-product-name": "board_name",
+		"baseboard-version": "board_version", "baseboard-serial-number": "board_serial",
+		"baseboard-asset-tag":  "board_asset_tag",
 		"chassis-manufacturer": "chassis_vendor", "chassis-version": "chassis_version",
 		"chassis-serial-number": "chassis_serial", "chassis-asset-tag": "chassis_asset_tag",
 		"bios-vendor": "bios_vendor", "bios-version": "bios_version", "bios-release-date": "bios_date",
@@ -150,9 +151,9 @@ func (l *loader) readURL(ctx context.Context, address string) ([]plan.Source, er
 		case plan.IsFile(u):
 			return readFile(l.path(u.Path + file))
 		case strings.Contains(address, "%s"):
-			return l.getSeed(ctx, strings.ReplaceAll(address, "%s", file), file)
+			return l.download(ctx, strings.ReplaceAll(address, "%s", file), file)
 		}
-		return l.getSeed(ctx, address+file, file)
+		return l.download(ctx, address+file, file)
 	})
 	if isLoneFile(u.Path) && !strings.Contains(address, "%s") {
 		data, err := get("")

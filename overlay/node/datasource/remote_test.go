@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"kiln/overlay/config/plan"
 )
 
 // server serves files on loopback, by path and query.
@@ -49,7 +52,8 @@ func needsHeader(name, value string) func(http.ResponseWriter, *http.Request) bo
 }
 
 func imdsV2(w http.ResponseWriter, r *http.Request) bool {
-	if r.Method == http.MethodPut && r.URL.Path == "/latest/api/token" && r.Header.Get("X-aws-ec2-metadata-token-ttl-seconds") != "" {
+	if r.Method == http.MethodPut && r.URL.Path == "/latest/api/token" &&
+		r.Header.Get("X-aws-ec2-metadata-token-ttl-seconds") != "" {
 		fmt.Fprint(w, "session")
 		return false
 	}
@@ -66,7 +70,8 @@ var cloudCases = map[string]struct {
 	"aws": {
 		firmware: tree{"sys_vendor": "Amazon EC2\n"}, admit: imdsV2,
 		files: tree{
-			"/latest/meta-data/instance-id": "42", "/latest/meta-data/local-hostname": "node other.domain", "/latest/user-data": "u",
+			"/latest/meta-data/instance-id": "42", "/latest/meta-data/local-hostname": "node other.domain",
+			"/latest/user-data":                           "u",
 			"/latest/meta-data/public-keys/":              "0=a\n1=b",
 			"/latest/meta-data/public-keys/0/openssh-key": "key a\n", "/latest/meta-data/public-keys/1/openssh-key": "key b\n",
 		},
@@ -76,15 +81,24 @@ var cloudCases = map[string]struct {
 		firmware: tree{"product_name": "Google Compute Engine\n"}, admit: needsHeader("Metadata-Flavor", "Google"),
 		files: tree{
 			"/computeMetadata/v1/instance/id": "42", "/computeMetadata/v1/instance/hostname": "node",
-			"/computeMetadata/v1/instance/attributes/?recursive=true": `{"ssh-keys": "me:key a", "user-data": "dQ==", "user-data-encoding": "base64"}`,
-			"/computeMetadata/v1/project/attributes/?recursive=true":  `{"ssh-keys": "us:key b\nweb:key c google-ssh {\"expireOn\":\"2020\"}"}`,
+			"/computeMetadata/v1/instance/attributes/?recursive=true": `{"ssh-keys": "me:key a", "user-data": "dQ==", ` +
+				`"user-data-encoding": "base64"}`,
+
+			"/computeMetadata/v1/project/attributes/?recursive=true": `{"ssh-keys": "us:key b\nweb:key c google-ssh ` +
+				`{\"expireOn\":\"2020\"}"}`,
 		},
-		want: []string{`meta-data: { "instance-id": "42", "local-hostname": "node", "public-keys-data": [ "me:key a", "us:key b" ] }`, "user-data: u"},
+		want: []string{
+			`meta-data: { "instance-id": "42", "local-hostname": "node", "public-keys-data": [ "me:key a", "us:key b" ] }`,
+			"user-data: u",
+		},
 	},
 	"openstack": {
 		firmware: tree{"product_name": "OpenStack Nova\n"},
 		files: tree{
-			"/openstack/latest/meta_data.json":   `{"uuid": "42", "hostname": "node", "public_keys": {"z": "key b\n", "a": "key a"}}`,
+
+			"/openstack/latest/meta_data.json": `{"uuid": "42", "hostname": "node", "public_keys": {"z": "key b\n", ` +
+				`"a": "key a"}}`,
+
 			"/openstack/latest/vendor_data.json": `{"cloud-init": "v"}`, "/openstack/latest/user_data": "u",
 		},
 		want: []string{commonMeta, "vendor-data: v", "user-data: u"},
@@ -92,15 +106,17 @@ var cloudCases = map[string]struct {
 	"hetzner": {
 		firmware: tree{"sys_vendor": "Hetzner\n"},
 		files: tree{
-			"/hetzner/v1/metadata": "instance-id: 42\nhostname: node\npublic-keys: [key a, key b]\nnetwork-config: {version: 1}\nvendor_data: v",
+			"/hetzner/v1/metadata": "instance-id: 42\nhostname: node\npublic-keys: [key a, key b]\n" +
+				"network-config: {version: 1}\nvendor_data: v",
 			"/hetzner/v1/userdata": base64.StdEncoding.EncodeToString([]byte("u")),
 		},
 		want: []string{commonMeta, "network-config: {version: 1}", "vendor-data: v", "user-data: u"},
 	},
 	"digitalocean": {
 		firmware: tree{"sys_vendor": "DigitalOcean\n"},
-		files:    tree{"/metadata/v1.json": `{"droplet_id": 42, "hostname": "node", "public_keys": ["key a", "key b"], "user_data": "u", "vendor_data": "v"}`},
-		want:     []string{commonMeta, "vendor-data: v", "user-data: u"},
+		files: tree{"/metadata/v1.json": `{"droplet_id": 42, "hostname": "node", "public_keys": ["key a", "key b"], ` +
+			`"user_data": "u", "vendor_data": "v"}`},
+		want: []string{commonMeta, "vendor-data: v", "user-data: u"},
 	},
 }
 
@@ -159,7 +175,9 @@ func TestMetadataGoesNowhereElse(t *testing.T) {
 func TestADriveBeatsADetectedCloud(t *testing.T) {
 	m := newMachine(t)
 	m.firmware(tree{"product_name": "OpenStack Compute"})
-	m.iso("sr0", "config-2", tree{"openstack/latest/meta_data.json": `{"uuid": "42"}`, "openstack/latest/user_data": "u"}, "-r", "-J")
+	m.iso("sr0", "config-2", tree{
+		"openstack/latest/meta_data.json": `{"uuid": "42"}`, "openstack/latest/user_data": "u",
+	}, "-r", "-J")
 	m.expect("", `config-2/meta-data: { "instance-id": "42" }`, "config-2/user-data: u")
 }
 
@@ -193,10 +211,15 @@ func TestSeedURLs(t *testing.T) {
 	m = newMachine(t)
 	m.firmware(tree{"chassis_serial": "SN 1"})
 	writeTree(t, m.Root, tree{"srv/seed/user-data": "folder"})
-	m.Named = []string{s.URL + "/__dmi.chassis-serial-number__/", s.URL + "/node.yaml?key=S3CRET", s.URL + "/%s.txt", "file:///srv/seed"}
-	m.expect("", s.URL+"/SN%201/user-data: by serial", s.URL+"/node.yaml: lone", s.URL+"/user-data: pattern", "file:///srv/seed/user-data: folder")
+	m.Named = []string{
+		s.URL + "/__dmi.chassis-serial-number__/", s.URL + "/node.yaml?key=S3CRET", s.URL + "/%s.txt", "file:///srv/seed",
+	}
+	m.expect("", s.URL+"/SN%201/user-data: by serial", s.URL+"/node.yaml: lone", s.URL+"/user-data: pattern",
+		"file:///srv/seed/user-data: folder")
 
-	for url, want := range map[string]string{s.URL + "/page.yaml": "web page", s.URL + "/b/": "no file user-data", "ftp://127.0.0.1/": "must start with"} {
+	for url, want := range map[string]string{
+		s.URL + "/page.yaml": "web page", s.URL + "/b/": "no file user-data", "ftp://127.0.0.1/": "must start with",
+	} {
 		m.Named = []string{url}
 		m.expect(want)
 	}
@@ -216,4 +239,10 @@ func TestLateServer(t *testing.T) {
 	}
 	m.Named = nil
 	m.expect("")
+}
+
+func TestEveryCloudThatAConfigCanNameIsRead(t *testing.T) {
+	if !slices.EqualFunc(clouds, plan.Clouds, func(c cloud, name string) bool { return c.name == name }) {
+		t.Errorf("the clouds differ from %q", plan.Clouds)
+	}
 }

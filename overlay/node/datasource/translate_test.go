@@ -38,7 +38,10 @@ func TestConfigDriveNetwork(t *testing.T) {
 	for _, f := range p.Files {
 		units += string(f.Content)
 	}
-	for _, want := range []string{"52:54:00:00:00:01", "Bond=bond0", "Mode=802.3ad", "Id=7", "192.0.2.5/24", "2001:db8::5/64", "Gateway=192.0.2.1", "DNS=192.0.2.53"} {
+	for _, want := range []string{
+		"52:54:00:00:00:01", "Bond=bond0", "Mode=802.3ad", "Id=7", "192.0.2.5/24", "2001:db8::5/64", "Gateway=192.0.2.1",
+		"DNS=192.0.2.53",
+	} {
 		if !strings.Contains(units, want) {
 			t.Errorf("no %s in:\n%s", want, units)
 		}
@@ -70,7 +73,8 @@ func TestEachCloudsInstanceData(t *testing.T) {
 		"aws": {
 			map[string]string{
 				aws: "iam/\ninstance-id\nlocal-hostname\nlocal-ipv4\nplacement/", aws + "instance-id": "42",
-				aws + "iam/": "secret", aws + "iam/secret": "x", aws + "local-hostname": "node.internal", aws + "local-ipv4": "192.0.2.1",
+				aws + "iam/": "secret", aws + "iam/secret": "x", aws + "local-hostname": "node.internal",
+				aws + "local-ipv4": "192.0.2.1",
 				aws + "placement/": "availability-zone", aws + "placement/availability-zone": "eu-west-1b",
 				"/latest/dynamic/instance-identity/document": `{"accountId": "7"}`,
 			},
@@ -80,7 +84,8 @@ func TestEachCloudsInstanceData(t *testing.T) {
 		},
 		"gcp": {
 			map[string]string{
-				gcp + "instance/id": "42", gcp + "instance/hostname": "node.c.internal", gcp + "instance/zone": "projects/1/zones/us-east1-c",
+				gcp + "instance/id": "42", gcp + "instance/hostname": "node.c.internal",
+				gcp + "instance/zone":                       "projects/1/zones/us-east1-c",
 				gcp + "instance/attributes/?recursive=true": `{"my-role": "agent"}`, gcp +
 					"project/attributes/?recursive=true": "{}",
 			},
@@ -88,17 +93,20 @@ func TestEachCloudsInstanceData(t *testing.T) {
 			"gce gce 42 node us-east1 us-east1-c agent",
 		},
 		"openstack": {
-			map[string]string{"/openstack/latest/meta_data.json": `{"uuid": "42", "hostname": "node", "availability_zone": "z", "meta": {"a": "b"}}`},
+			map[string]string{"/openstack/latest/meta_data.json": `{"uuid": "42", "hostname": "node", ` +
+				`"availability_zone": "z", "meta": {"a": "b"}}`},
 			"{{ availability_zone }} {{ ds.meta_data.uuid }} {{ ds.meta_data.meta.a }}", "openstack openstack 42 node z 42 b",
 		},
 		"hetzner": {
 			map[string]string{
-				"/hetzner/v1/metadata": "instance-id: 42\nhostname: node", "/hetzner/v1/metadata/private-networks": "- ip: 10.0.0.2",
+				"/hetzner/v1/metadata":                  "instance-id: 42\nhostname: node",
+				"/hetzner/v1/metadata/private-networks": "- ip: 10.0.0.2",
 			},
 			"{{ ds.meta_data.private_networks[0].ip }}", "hetzner hetzner 42 node 10.0.0.2",
 		},
 		"digitalocean": {
-			map[string]string{"/metadata/v1.json": `{"droplet_id": 42, "hostname": "node", "region": "ams3", "interfaces": {"public": [{"mac": "m"}]}}`},
+			map[string]string{"/metadata/v1.json": `{"droplet_id": 42, "hostname": "node", "region": "ams3", ` +
+				`"interfaces": {"public": [{"mac": "m"}]}}`},
 			"{{ availability_zone }} {{ ds.meta_data.interfaces.public[0].mac }}", "digitalocean digitalocean 42 node ams3 m",
 		},
 	} {
@@ -174,7 +182,8 @@ runcmd:
   version: 2
   ethernets: {eth0: {dhcp4: true, dhcp6: true, optional: true}}
   wifis:
-    wlan0: {dhcp4: true, regulatory-domain: "GB", optional: true, access-points: {"home": {password: "` + strings.Repeat("0a", 32) + `"}}}
+    wlan0: {dhcp4: true, regulatory-domain: "GB", optional: true,
+      access-points: {"home": {password: "` + strings.Repeat("0a", 32) + `"}}}
 `,
 	}), "")
 	if p.K3sWaits() || p.Hostname != "pi-1" || len(p.Users) != 2 || len(p.Users[1].Keys) != 1 || len(p.Units) != 1 {

@@ -121,8 +121,8 @@ func (h *Host) applyFiles(files []plan.File, mounts []plan.Mount, early bool) (c
 		l.lasting = nil
 	}
 	waits := func(path string) bool {
-		return l.lasting == nil && h.lasts(path) ||
-			slices.ContainsFunc(mounts, func(m plan.Mount) bool { return plan.Within(path, m.Path) && !h.System.Mounted(m.Path) })
+		missing := func(m plan.Mount) bool { return plan.Within(path, m.Path) && !h.System.Mounted(m.Path) }
+		return l.lasting == nil && h.lasts(path) || slices.ContainsFunc(mounts, missing)
 	}
 	files = slices.DeleteFunc(joinAppends(h.followLinks(files, early)), func(f plan.File) bool { return waits(f.Path) })
 	appends := map[string]bool{}
@@ -231,7 +231,8 @@ func joinAppends(files []plan.File) []plan.File {
 
 func writeFault(err error) string {
 	if errors.Is(err, syscall.EROFS) {
-		return "that folder is read-only; use /etc, /usr/local, " + strings.Join(layout.StateDirs, ", ") + ", or files: in kiln.yaml"
+		return "that folder is read-only; use /etc, /usr/local, " + strings.Join(layout.StateDirs, ", ") +
+			", or files: in kiln.yaml"
 	}
 	return err.Error()
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"kiln/internal/layout"
 	"kiln/internal/store"
@@ -14,12 +15,13 @@ import (
 	"kiln/overlay/node/sources"
 )
 
-// serverDir holds the manifests. k3s closes it only if k3s makes it, and write_files may come first.
-const serverDir = "/var/lib/rancher/k3s/server"
-
 // closeConfigDirs makes the folders that take config root's alone, so that a file put there by hand
 // gives away no secret, whatever its mode.
 func (h *Host) closeConfigDirs(config *k3s.Config) error {
+	d := k3s.K3s
+	if config != nil {
+		d = config.Distribution()
+	}
 	var faults []error
 	set := func(dir string, mode fs.FileMode, gid int) {
 		wanted := &store.Entry{Mode: fs.ModeDir | mode, UID: os.Geteuid(), GID: gid}
@@ -28,24 +30,24 @@ func (h *Host) closeConfigDirs(config *k3s.Config) error {
 		}
 	}
 	// The kubeconfig lies among k3s's config, and the login user may pass through to it.
-	if _, gid, err := h.accounts().Owner(":" + layout.LoginUser); config == nil ||
-		config.Value("write-kubeconfig-mode")+config.Value("write-kubeconfig-group") == "" {
+	if _, gid, err := h.accounts().Owner(":" + layout.LoginUser); config == nil || !config.SharesKubeconfig() {
 		faults = append(faults, err)
-		set(k3s.ConfigDir, 0o710, gid)
+		set(d.ConfigDir, 0o710, gid)
 	} else {
 		// So may all who are meant to share it, and the other files must then keep them out.
-		faults = append(faults, h.closeFiles(k3s.ConfigDir, "k3s.yaml"))
-		set(k3s.ConfigDir, 0o711, os.Getegid())
+		faults = append(faults, h.closeFiles(d.ConfigDir, filepath.Base(d.Kubeconfig())))
+		set(d.ConfigDir, 0o711, os.Getegid())
 	}
-	set(k3s.DropinDir, 0o700, os.Getegid())
+	set(d.DropinDir(), 0o700, os.Getegid())
 	for _, dir := range sources.Dirs {
 		// The config partition has its modes from its mount.
 		if !plan.Within(dir, layout.ConfigMount) {
 			set(dir, 0o700, os.Getegid())
 		}
 	}
-	if _, err := os.Stat(h.path(serverDir)); err == nil {
-		set(serverDir, 0o700, os.Getegid())
+	// It holds the manifests. k3s closes it only if k3s makes it, and write_files may come first.
+	if _, err := os.Stat(h.path(d.ServerDir())); err == nil {
+		set(d.ServerDir(), 0o700, os.Getegid())
 	}
 	return errors.Join(faults...)
 }

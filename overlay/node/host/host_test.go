@@ -124,7 +124,8 @@ func TestOneBadFileStopsNoOther(t *testing.T) {
 	s := hosttest.New(t)
 	p := files("/var/a", "1", "/var/b", "2")
 	p.Files[0].Owner = "nobody-here"
-	if got := newHost(s).Apply(t.Context(), &p).String(); !strings.Contains(got, `/var/a: there is no user "nobody-here"`) {
+	got := newHost(s).Apply(t.Context(), &p).String()
+	if !strings.Contains(got, `/var/a: there is no user "nobody-here"`) {
 		t.Errorf("the faults are %q", got)
 	}
 	s.Expect("/var/b", "2")
@@ -140,7 +141,10 @@ func TestUsers(t *testing.T) {
 		s.Write("/etc/passwd", "rancher:x:1000:1000::/:/bin/bash\n")
 	}
 	rancher := plan.User{Name: "rancher", Groups: []string{"sudo"}, Keys: []string{"key one"}}
-	ann := plan.User{Name: "ann", Shell: "/bin/missing", Password: "$6$x", Hashed: true, Sudo: []string{"ALL=(ALL) ALL"}, Keys: []string{"key two"}}
+	ann := plan.User{
+		Name: "ann", Shell: "/bin/missing", Password: "$6$x", Hashed: true, Sudo: []string{"ALL=(ALL) ALL"},
+		Keys: []string{"key two"},
+	}
 	h := newHost(s)
 	apply(t, h, plan.Plan{Users: []plan.User{rancher, ann}})
 	expectRan(t, s, add("ann", 1001), "chpasswd --encrypted < ann:$6$x")
@@ -221,11 +225,13 @@ func TestCommands(t *testing.T) {
 		{Phase: plan.PhaseBoot, Argv: say("early")},
 		{Phase: plan.PhaseRun, Script: []byte("#!/bin/sh\necho \"$WORD\" >>log\n"), Once: true},
 	}}
-	for _, boot := range []struct{ instance, want string }{{"a", "each\neach\n$x 'y'\n"}, {"a", "each\neach\n"}, {"b", "each\neach\n$x 'y'\n"}} {
+	for _, boot := range []struct{ instance, want string }{{"a", "each\neach\n$x 'y'\n"}, {"a", "each\neach\n"},
+		{"b", "each\neach\n$x 'y'\n"}} {
 		s.Write("/log", "")
 		h := reboot(s)
 		p.InstanceID = boot.instance
-		if faults := append(h.RunCommands(t.Context(), p, plan.PhaseRun), h.RunCommands(t.Context(), p, plan.PhaseRun)...); len(faults) != 1 {
+		faults := append(h.RunCommands(t.Context(), p, plan.PhaseRun), h.RunCommands(t.Context(), p, plan.PhaseRun)...)
+		if len(faults) != 1 {
 			t.Errorf("the faults are %q, want one", faults)
 		}
 		s.Expect("/log", boot.want)

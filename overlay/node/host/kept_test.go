@@ -107,7 +107,8 @@ func TestACommandsLinesWinOverAnUpgradesWithAWarning(t *testing.T) {
 	serve(t, s, "n", once(plan.Plan{}, "echo mine > etc/clash"))
 	powerOn(t, s, map[string]string{"/etc/clash": "2\n"})
 	s.Expect("/etc/clash", "mine\n")
-	if got := newHost(s).Apply(t.Context(), &plan.Plan{}).String(); !strings.Contains(got, "/etc/clash: is as a command left it") {
+	got := newHost(s).Apply(t.Context(), &plan.Plan{}).String()
+	if !strings.Contains(got, "/etc/clash: is as a command left it") {
 		t.Errorf("the faults are %q", got)
 	}
 }

@@ -42,7 +42,8 @@ func (h *Host) mount(ctx context.Context, m plan.Mount) error {
 		return nil
 	}
 	if m.Format && !formatted {
-		return fmt.Errorf("%s holds data, so it was not formatted, and it does not mount; see journalctl -u %s", m.Device, m.Unit)
+		return fmt.Errorf("%s holds data, so it was not formatted, and it does not mount; "+
+			"see journalctl -u %s", m.Device, m.Unit)
 	}
 	return fmt.Errorf("%s does not mount; see journalctl -u %s", m.Device, m.Unit)
 }

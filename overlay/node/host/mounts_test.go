@@ -37,7 +37,9 @@ func TestMountByLabel(t *testing.T) {
 			for device, content := range c.devices {
 				s.Write(device, content)
 			}
-			err := newHost(s).Mount(t.Context(), []plan.Mount{{Device: label, Path: "/mnt/d", Unit: "mnt-d.mount", Format: true, Setup: c.setup}})
+			err := newHost(s).Mount(t.Context(), []plan.Mount{
+				{Device: label, Path: "/mnt/d", Unit: "mnt-d.mount", Format: true, Setup: c.setup},
+			})
 			if (err == nil) != (c.fault == "") || !strings.Contains(fmt.Sprint(err), c.fault) {
 				t.Errorf("got %v, want %q", err, c.fault)
 			}
@@ -71,7 +73,9 @@ func TestOnlyBlankDisksAreFormatted(t *testing.T) {
 			if c.disk != "" {
 				s.Write("/dev/vdb", c.disk)
 			}
-			err := newHost(s).Mount(t.Context(), []plan.Mount{{Device: "/dev/vdb", Path: "/mnt/data", Unit: "mnt-data.mount", Format: c.format}})
+			err := newHost(s).Mount(t.Context(), []plan.Mount{
+				{Device: "/dev/vdb", Path: "/mnt/data", Unit: "mnt-data.mount", Format: c.format},
+			})
 			if (err == nil) != (c.fault == "") || !strings.Contains(fmt.Sprint(err), c.fault) {
 				t.Errorf("got %v, want %q", err, c.fault)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"kiln/internal/layout"
 	"kiln/k3s"
+	"kiln/k3s/resolve"
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/host/hosttest"
 )
@@ -135,7 +136,9 @@ func TestTheFirstReleasesRecordStillGivesBack(t *testing.T) {
 func TestNewerRecordsStay(t *testing.T) {
 	const newer = `{"format":2,"data":{}}`
 	s := hosttest.New(t)
-	records := []string{lastingRecord, layout.StateDir + "/keys.json", instanceCommandsFile, layout.StateDir + "/users.json", layout.KeptFile}
+	records := []string{
+		lastingRecord, layout.StateDir + "/keys.json", instanceCommandsFile, layout.StateDir + "/users.json", layout.KeptFile,
+	}
 	for _, record := range records {
 		s.Write(record, newer)
 	}
@@ -166,15 +169,17 @@ func TestConfigFoldersAreClosed(t *testing.T) {
 	s.Write("/etc/rancher/k3s/k3s.yaml", "")
 	h, p := newHost(s), files("/var/lib/rancher/k3s/server/manifests/a.yaml", "")
 	apply(t, h, p)
-	for _, dir := range []string{"/var/lib/kiln/config.d", "/var/lib/rancher/k3os", k3s.DropinDir, serverDir} {
+	for _, dir := range []string{
+		"/var/lib/kiln/config.d", "/var/lib/rancher/k3os", k3s.K3s.DropinDir(), k3s.K3s.ServerDir(),
+	} {
 		expectMode(dir, 0o700)
 	}
-	expectMode(k3s.ConfigDir, 0o710)
+	expectMode(k3s.K3s.ConfigDir, 0o710)
 
 	shared := k3s.File{Path: "/etc/rancher/k3s/config.yaml", Data: []byte(`write-kubeconfig-mode: "0644"`)}
-	p.K3s.Config = k3s.Resolve(k3s.Input{Files: []k3s.File{shared}})
+	p.K3s.Config = resolve.Config(k3s.Input{Files: []k3s.File{shared}})
 	apply(t, h, p)
-	expectMode(k3s.ConfigDir, 0o711)
+	expectMode(k3s.K3s.ConfigDir, 0o711)
 	expectMode("/etc/rancher/k3s/config.yaml", 0o600)
 	expectMode("/etc/rancher/k3s/k3s.yaml", 0o644)
 }

@@ -16,21 +16,23 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"kiln/k3s"
 )
 
 // podGrace is Kubernetes's default time for a container to end by itself.
 const podGrace = 30 * time.Second
 
-// Stop ends every container and releases its mounts, which would keep state busy at shutdown.
+// StopAll ends every container and releases its mounts, which would keep state busy at shutdown.
 // k3s must have stopped, or it starts them again.
-func Stop() error {
+func StopAll(d *k3s.Distribution) error {
 	groups, _ := filepath.Glob("/sys/fs/cgroup/kubepods*") // the pattern is valid
 	for _, pid := range leaders(groups) {
 		_ = unix.Kill(pid, unix.SIGTERM) // it may have ended
 	}
 	awaitEmpty(groups, podGrace)
 	// The shims are what k3s leaves behind in its own group.
-	groups = append(groups, "/sys/fs/cgroup/system.slice/k3s.service")
+	groups = append(groups, "/sys/fs/cgroup/system.slice/"+d.Unit)
 	var errs []error
 	for _, group := range groups {
 		if err := os.WriteFile(group+"/cgroup.kill", []byte("1"), 0); !errors.Is(err, fs.ErrNotExist) {
@@ -40,8 +42,8 @@ func Stop() error {
 	awaitEmpty(groups, 10*time.Second)
 
 	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		return !slices.ContainsFunc([]string{"/run/k3s/", "/run/netns/cni-", "/var/lib/kubelet/pods/", "/var/lib/kubelet/plugins/"},
-			func(prefix string) bool { return strings.HasPrefix(m.Mountpoint, prefix) }), false
+		below := func(prefix string) bool { return strings.HasPrefix(m.Mountpoint, prefix) }
+		return !slices.ContainsFunc(d.PodMounts, below), false
 	})
 	for _, m := range slices.Backward(mounts) {
 		if unix.Unmount(m.Mountpoint, 0) != nil {
@@ -88,3 +90,6 @@ func awaitEmpty(groups []string, limit time.Duration) {
 		time.Sleep(100 * time.Millisecond)
 	}
 }
+
+// Stop goes once its callers use StopAll.
+func Stop() error { return StopAll(k3s.K3s) }

@@ -35,7 +35,9 @@ const (
 	LeaseGrace = time.Minute
 )
 
-var podLinkPrefixes = []string{"cni", "flannel", "veth", "cali", "cilium", "lxc", "kube-", "tunl", "vxlan", "nodelocaldns"}
+var podLinkPrefixes = []string{
+	"cni", "flannel", "veth", "cali", "cilium", "lxc", "kube-", "tunl", "vxlan", "nodelocaldns",
+}
 
 // Links returns the interfaces that are up, less loopback and those of pods.
 func Links() []Link {

@@ -30,7 +30,8 @@ func TestRouter(t *testing.T) {
 	}{
 		{"a gateway", []Link{link("eth0", "10.0.0.2"), link("eth1", "fd00::2", "10.1.0.2")}, "eth1", true, "10.1.0.2", 0, ""},
 		{"no gateway", []Link{link("eth0", "fec0::2", "10.0.2.15")}, "", false, "10.0.2.15", routeGrace, "default dev eth0"},
-		{"another port may get one", []Link{link("eth0", "10.0.0.2"), link("eth1")}, "", false, "10.0.0.2", LeaseGrace, "default dev eth0"},
+		{"another port may get one", []Link{link("eth0", "10.0.0.2"), link("eth1")}, "", false, "10.0.0.2", LeaseGrace,
+			"default dev eth0"},
 		{"no network", []Link{link("eth0")}, "", true, LoneAddress, LeaseGrace, "type dummy"},
 		{"no network for a member", []Link{link("eth0")}, "", false, "", time.Hour, ""},
 	} {
@@ -43,7 +44,8 @@ func TestRouter(t *testing.T) {
 					break
 				}
 			}
-			if ran := strings.Join(s.Ran, "\n"); got != c.want || waited != c.after || !strings.Contains(ran, c.ran) || c.ran == "" && ran != "" {
+			ran := strings.Join(s.Ran, "\n")
+			if got != c.want || waited != c.after || !strings.Contains(ran, c.ran) || c.ran == "" && ran != "" {
 				t.Errorf("got %q after %v by %q, want %q after %v by %q", got, waited, ran, c.want, c.after, c.ran)
 			}
 		})

@@ -62,7 +62,8 @@ func (db DB) Apply(ctx context.Context, last, users []plan.User) (applied []plan
 			sudoers[SudoersName] += user.Name + " " + rule + "\n"
 		}
 		old := cmp.Or(findUser(last, user.Name), &plan.User{})
-		if reflect.DeepEqual(*old, user) || try(user, "set up", func() error { return db.applyUser(ctx, user, *old, users) }) {
+		setUp := func() error { return db.applyUser(ctx, user, *old, users) }
+		if reflect.DeepEqual(*old, user) || try(user, "set up", setUp) {
 			applied, faults = append(applied, user), append(faults, db.unmet(user)...)
 		} else if old.Name != "" {
 			applied = append(applied, *old)
@@ -76,7 +77,8 @@ func (db DB) Apply(ctx context.Context, last, users []plan.User) (applied []plan
 			})
 		}
 	}
-	if err := errors.Join(db.retireIDs(), store.Mirror(db.path("/etc/sudoers.d"), SudoersName, sudoers, 0o440)); err != nil {
+	err := errors.Join(db.retireIDs(), store.Mirror(db.path("/etc/sudoers.d"), SudoersName, sudoers, 0o440))
+	if err != nil {
 		faults.Add(diag.Pos{}, err)
 	}
 	return applied, faults
@@ -239,7 +241,8 @@ func (db DB) makeHome(name string) error {
 	}
 	home := db.path(account[5])
 	// A home that root owns is one that the image or an interrupted boot left.
-	if info, err := os.Stat(home); err == nil && (info.Sys().(*syscall.Stat_t).Uid != 0 || !plan.Within(account[5], "/home")) {
+	info, err := os.Stat(home)
+	if err == nil && (info.Sys().(*syscall.Stat_t).Uid != 0 || !plan.Within(account[5], "/home")) {
 		return nil
 	}
 	if err := os.MkdirAll(home, 0o755); err != nil {

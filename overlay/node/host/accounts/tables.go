@@ -33,7 +33,8 @@ func FindRow(table [][]string, name string) []string {
 func (db DB) Lookup(file, name string) []string {
 	text, _ := os.ReadFile(db.path("/etc", file)) // no file, no entry
 	for line := range strings.Lines(string(text)) {
-		if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= 4 && (fields[0] == name || fields[2] == name) {
+		fields := strings.Split(strings.TrimSpace(line), ":")
+		if len(fields) >= 4 && (fields[0] == name || fields[2] == name) {
 			return fields
 		}
 	}

@@ -1,4 +1,5 @@
-package datasource
+// Package drive reads files from the ISO 9660 and FAT drives of a machine in place, with no mount.
+package drive
 
 import (
 	"bytes"
@@ -28,12 +29,13 @@ type volume interface {
 	Label() string
 }
 
-// drive is a block device with ISO 9660 or FAT on it. It is read in place, with no mount.
-type drive struct {
-	name, label string
-	iso         bool
-	file        *os.File
-	volume      volume
+// Drive is a block device with ISO 9660 or FAT on it.
+type Drive struct {
+	Name, Label string
+	ISO         bool
+
+	file   *os.File
+	volume volume
 	// err says why a device with a label cannot be read.
 	err error
 }
@@ -42,23 +44,23 @@ type drive struct {
 // could otherwise pass for the node's seed.
 var notSeeds = regexp.MustCompile(`/virtual/block/|/session\d+/|/rbd/|/nvme-fabrics/`)
 
-// drives opens every drive that could hold a seed.
-func (l *loader) drives() []*drive {
-	devices, _ := os.ReadDir(l.path("/sys/class/block"))
-	var drives []*drive
+// OpenAll opens every drive of the machine below root that could hold a seed. The caller closes each.
+func OpenAll(root string) []*Drive {
+	devices, _ := os.ReadDir(root + "/sys/class/block")
+	var drives []*Drive
 	for _, device := range devices {
-		if target, _ := os.Readlink(l.path("/sys/class/block/" + device.Name())); notSeeds.MatchString(target) {
+		if target, _ := os.Readlink(root + "/sys/class/block/" + device.Name()); notSeeds.MatchString(target) {
 			continue
 		}
 		// Without O_NONBLOCK, opening a CD drive closes its tray and waits for a disc.
-		f, err := os.OpenFile(l.path("/dev/"+device.Name()), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		f, err := os.OpenFile(root+"/dev/"+device.Name(), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
 			continue
 		}
-		d := &drive{name: "/dev/" + device.Name(), file: f}
+		d := &Drive{Name: "/dev/" + device.Name(), file: f}
 		// A hybrid ISO shows in a disk and in its first partition.
-		if d.open(); d.label == "" && d.volume == nil || slices.ContainsFunc(drives, d.isPartOf) {
-			_ = f.Close() // It was only read.
+		if d.open(); d.Label == "" && d.volume == nil || slices.ContainsFunc(drives, d.isPartOf) {
+			d.Close()
 			continue
 		}
 		drives = append(drives, d)
@@ -66,8 +68,13 @@ func (l *loader) drives() []*drive {
 	return drives
 }
 
-func (d *drive) isPartOf(disk *drive) bool {
-	return d.iso && disk.iso && d.label == disk.label && strings.HasPrefix(d.name, disk.name)
+// Close releases the device.
+func (d *Drive) Close() {
+	_ = d.file.Close() // It was only read.
+}
+
+func (d *Drive) isPartOf(disk *Drive) bool {
+	return d.ISO && disk.ISO && d.Label == disk.Label && strings.HasPrefix(d.Name, disk.Name)
 }
 
 // Where the two formats keep their marks and labels.
@@ -79,7 +86,7 @@ const (
 	fat32Label    = 71
 )
 
-func (d *drive) open() {
+func (d *Drive) open() {
 	defer asError(&d.err)
 	head := make([]byte, isoLabel+32)
 	if n, _ := d.file.ReadAt(head, 0); n < 512 {
@@ -90,23 +97,23 @@ func (d *drive) open() {
 	label := func(offset, length int) string { return strings.Trim(string(head[offset:offset+length]), " \x00") }
 	switch {
 	case bytes.HasPrefix(head[isoDescriptor:], []byte("\x01CD001")):
-		d.iso, d.label = true, label(isoLabel, 32)
+		d.ISO, d.Label = true, label(isoLabel, 32)
 		d.volume, d.err = orNil(iso9660.Read(storage, size, 0, 2048))
 		return
 	case !bytes.HasPrefix(head[fatMark:], []byte{0x55, 0xaa}):
 		return
 	case bytes.HasPrefix(head[fat32Label+11:], []byte("FAT32")):
-		d.label = label(fat32Label, 11)
+		d.Label = label(fat32Label, 11)
 		d.volume, d.err = orNil(fat32.Read(storage, size, 0, 512))
 	case bytes.HasPrefix(head[fat16Label+11:], []byte("FAT")):
-		d.label = label(fat16Label, 11)
+		d.Label = label(fat16Label, 11)
 		if d.volume, d.err = orNil(fat12.Read(storage, size, 0, 512)); d.err != nil {
 			d.volume, d.err = orNil(fat16.Read(storage, size, 0, 512))
 		}
 	}
 	// Windows changes only the label in the root folder.
 	if d.volume != nil && strings.TrimSpace(d.volume.Label()) != "" {
-		d.label = strings.TrimSpace(d.volume.Label())
+		d.Label = strings.TrimSpace(d.volume.Label())
 	}
 }
 
@@ -124,17 +131,17 @@ func asError(err *error) {
 	}
 }
 
-// get reads a file, by any of the names that tools and editors make of the given one.
-func (d *drive) get(name string) (_ []byte, err error) {
+// Get reads a file, by any of the names that tools and editors make of the given one.
+func (d *Drive) Get(name string) (_ []byte, err error) {
 	defer asError(&err)
 	if d.err != nil {
-		return nil, fmt.Errorf("%s: %w", d.name, d.err)
+		return nil, fmt.Errorf("%s: %w", d.Name, d.err)
 	}
 	found, size := ".", int64(0)
 	for wanted := range strings.SplitSeq(name, "/") {
 		entries, err := d.volume.ReadDir(found)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", d.name, err)
+			return nil, fmt.Errorf("%s: %w", d.Name, err)
 		}
 		i := slices.IndexFunc(entries, func(e fs.DirEntry) bool { return e.Name() == wanted })
 		if i < 0 {
@@ -145,7 +152,7 @@ func (d *drive) get(name string) (_ []byte, err error) {
 		}
 		info, err := entries[i].Info()
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", d.name, err)
+			return nil, fmt.Errorf("%s: %w", d.Name, err)
 		}
 		found, size = path.Join(found, entries[i].Name()), info.Size()
 	}
@@ -153,9 +160,9 @@ func (d *drive) get(name string) (_ []byte, err error) {
 }
 
 // read takes a file in one piece: from the middle of a FAT cluster, the library reads past a file's end.
-func (d *drive) read(name string, size int64) ([]byte, error) {
+func (d *Drive) read(name string, size int64) ([]byte, error) {
 	if size > yamldoc.MaxSize {
-		return nil, tooLarge(name)
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, yamldoc.MaxSize>>20)
 	}
 	f, err := d.volume.Open(name)
 	if err == nil {
@@ -165,7 +172,7 @@ func (d *drive) read(name string, size int64) ([]byte, error) {
 			return data, nil
 		}
 	}
-	return nil, fmt.Errorf("%s: %w", d.name, err)
+	return nil, fmt.Errorf("%s: %w", d.Name, err)
 }
 
 var addedEnding = regexp.MustCompile(`(\.(txt|ya?ml|json?)?)*(;1)?$`)

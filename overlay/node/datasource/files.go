@@ -57,14 +57,14 @@ func readFile(name string) ([]byte, error) {
 	return readAll(name, f)
 }
 
-// files are the parts of a seed.
+// files are what a data source gives.
 type files struct {
 	meta, network, vendor, vendor2, user []byte
 	// instance goes with meta.
 	instance *instanceData
 }
 
-// sources returns the parts that hold something. Empty user data still counts, as a seed that was read.
+// sources returns the parts that hold something. Empty user data still counts, as a source that was read.
 func (f files) sources(prefix string) []plan.Source {
 	var sources []plan.Source
 	add := func(name string, kind plan.Kind, data []byte) {
