@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -12,11 +11,11 @@ import (
 // BenchmarkBoot times the quick start's first two boots from the kernel's start, by the node's own clock.
 func BenchmarkBoot(b *testing.B) {
 	n := boot(b, machine{Image: quickstart(b, "vm-amd64")})
-	n.waitSSH()
 	c := n.cluster()
 	first := n.secondsToReady(c)
-	k3sStart := n.number("systemctl show k3s --value -p ExecMainStartTimestampMonotonic") / 1e6
-	c.await("CoreDNS and the addon run", "", "wait", "--for=condition=Available", "--timeout=50s", "deployment", "--all", "-A")
+	k3sStart := n.k3sStart()
+	c.await("CoreDNS and the addon run", "",
+		"wait", "--for=condition=Available", "--timeout=50s", "deployment", "--all", "-A")
 
 	n.awaitProven()
 	n.await("pinned images", readyTimeout, func() error {
@@ -29,11 +28,10 @@ func BenchmarkBoot(b *testing.B) {
 	before := n.number(processorTime)
 	time.Sleep(rest)
 	used := n.number(processorTime) - before
-	memory := n.number(`awk '/^VmRSS/ {print $2}' /proc/$(systemctl show kiln-node --value -p MainPID)/status`) * 1024 / 1e6
+	memory := n.number(daemonMemoryScript+` | awk '/^VmRSS/ {print $2}'`) * 1024 / 1e6
 
 	n.powerOff()
 	n.start(n.Options)
-	n.waitSSH()
 	second := n.secondsToReady(n.cluster())
 	report(b, map[string]float64{
 		"k3s-exec-s": k3sStart, "first-ready-s": first, "exec-share-%": 100 * k3sStart / first, "second-ready-s": second,
@@ -42,21 +40,15 @@ func BenchmarkBoot(b *testing.B) {
 	})
 }
 
-func (n *node) number(script string) float64 {
-	n.t.Helper()
-	value, err := strconv.ParseFloat(n.run(script), 64)
-	check(n.t, err)
-	return value
-}
-
 // secondsToReady waits for a Ready that this boot's kubelet has reported, and not one left from the last.
 func (n *node) secondsToReady(c cluster) float64 {
 	n.t.Helper()
 	const ready = `.items[0].status.conditions[?(@.type=="Ready")]`
-	want := n.run("cat /proc/sys/kernel/random/boot_id") + " True "
+	want := n.run(bootIDScript) + " True "
 	var status string
 	n.await("Ready", readyTimeout, func() (err error) {
-		status, err = c.try("get", "nodes", "-o", "jsonpath={.items[0].status.nodeInfo.bootID} {"+ready+".status} {"+ready+".lastHeartbeatTime}")
+		status, err = c.try("get", "nodes", "-o",
+			"jsonpath={.items[0].status.nodeInfo.bootID} {"+ready+".status} {"+ready+".lastHeartbeatTime}")
 		return holds(want)(status, err)
 	})
 	reported, err := time.Parse(time.RFC3339, strings.TrimPrefix(status, want))

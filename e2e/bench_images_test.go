@@ -75,8 +75,9 @@ func bulkImage(b *testing.B, seed byte, size int64) string {
 		check(b, err)
 		return archive.Close()
 	})
-	_, config := put("config.v1+json", text(`{"os":"linux","architecture":"amd64","rootfs":{"type":"layers","diff_ids":[%q]}}`, content))
+	const configJSON = `{"os":"linux","architecture":"amd64","rootfs":{"type":"layers","diff_ids":[%q]}}`
+	_, config := put("config.v1+json", text(configJSON, content))
 	_, manifest := put("manifest.v1+json", text(`{"schemaVersion":2,"config":%s,"layers":[%s]}`, config, layer))
-	check(b, os.WriteFile(filepath.Join(dir, "index.json"), fmt.Appendf(nil, `{"schemaVersion":2,"manifests":[%s]}`, manifest), 0o644))
+	writeFiles(b, dir, map[string]string{"index.json": fmt.Sprintf(`{"schemaVersion":2,"manifests":[%s]}`, manifest)})
 	return dir
 }

@@ -60,19 +60,22 @@ func BenchmarkRebuild(b *testing.B) {
 	p := newProject(b)
 	p.build(b, "--format", "raw,raw.zst")
 	root, size, payload := extractRoot(b, p.image), p.inspect(b).RootSize, filepath.Join(p.dir, "payload")
-	command(b, "dd", "if="+p.image, "of="+payload, "bs=4M", "iflag=skip_bytes,count_bytes", fmt.Sprint("skip=", layout.SlotStart), fmt.Sprint("count=", size))
+	command(b, "dd", "if="+p.image, "of="+payload, "bs=4M", "iflag=skip_bytes,count_bytes",
+		fmt.Sprint("skip=", layout.SlotStart), fmt.Sprint("count=", size))
 	syscall.Sync()
 
 	var floors, rebuilds, peaks []float64
 	for round := range 5 {
-		floor, _ := measure(b, "sh", "-c", `cp --reflink=never "$1" "$1.copy" && openssl dgst -sha256 "$1.copy"`, "sh", payload)
+		const copyAndHash = `cp --reflink=never "$1" "$1.copy" && openssl dgst -sha256 "$1.copy"`
+		floor, _ := measure(b, "sh", "-c", copyAndHash, "sh", payload)
 		check(b, os.Remove(payload+".copy"))
 		command(b, "sed", "-i", []string{"s/, runtimes]/]/", "s/local-storage]/local-storage, runtimes]/"}[round%2], p.spec)
 		rebuild, peak := p.build(b, "--offline")
 		floors, rebuilds, peaks = append(floors, floor), append(rebuilds, rebuild), append(peaks, peak)
 	}
 	report(b, map[string]float64{
-		"floor-s": median(floors), "rebuild-s": median(rebuilds), "floors": median(rebuilds) / median(floors), "peak-MB": slices.Max(peaks),
+		"floor-s": median(floors), "rebuild-s": median(rebuilds),
+		"floors": median(rebuilds) / median(floors), "peak-MB": slices.Max(peaks),
 		"base-root-MiB": float64(size)/(1<<20) - sizeInMiB(b, root+k3s.K3s.BinDir, root+layout.ImagesDir),
 		"raw.zst-MiB":   sizeInMiB(b, p.image+".zst"),
 	})
@@ -95,5 +98,7 @@ func BenchmarkNoPackagesCached(b *testing.B) {
 	command(b, "testdata/mkosi", "prepare", tools, strings.Join(packages, ","), root+k3s.K3s.BinDir, root+layout.ImagesDir)
 	syscall.Sync()
 	peer, peerPeak := measure(b, "testdata/mkosi", "build", tools)
-	report(b, map[string]float64{"kiln-s": own, "mkosi-s": peer, "of-mkosi": own / peer, "kiln-peak-MB": ownPeak, "mkosi-peak-MB": peerPeak})
+	report(b, map[string]float64{
+		"kiln-s": own, "mkosi-s": peer, "of-mkosi": own / peer, "kiln-peak-MB": ownPeak, "mkosi-peak-MB": peerPeak,
+	})
 }

@@ -30,7 +30,8 @@ func buildCard(t *testing.T, board string) card {
 	t.Helper()
 	dir := folder(t, map[string]string{"main.go": "package main\nfunc main() {}\n"})
 	command(t, "env", "-C", dir, "GOARCH=arm64", "CGO_ENABLED=0", "go", "build", "-o", "k3s", "main.go")
-	spec := fmt.Sprintf("name: card\nboards: [%s]\nk3s: {source: file, path: %q, version: v1.35.1+k3s1}\n", board, filepath.Join(dir, "k3s"))
+	spec := fmt.Sprintf("name: card\nboards: [%s]\nk3s: {source: file, path: %q, version: v1.35.1+k3s1}\n",
+		board, filepath.Join(dir, "k3s"))
 	c := card{t, build(t, map[string]string{"kiln.yaml": spec}), t.TempDir()}
 	check(t, holds("No problems found")(tryCommand("sgdisk", "-v", c.image)))
 	fat := partition(t, c.image, 1)
@@ -100,7 +101,8 @@ func (c card) checkPi(m piModel, drivers ...string) {
 	if pageSize := binary.LittleEndian.Uint64(kernel[24:]) >> 1 & 3; string(kernel[56:60]) != "ARM\x64" || pageSize != 1 {
 		c.t.Errorf("%s is not an arm64 Image with 4 KiB pages", config["kernel"])
 	}
-	if line := strings.TrimSpace(string(c.read(prefix + "cmdline.txt"))); strings.Contains(line, "\n") || !strings.Contains(line, "console=tty") {
+	line := strings.TrimSpace(string(c.read(prefix + "cmdline.txt")))
+	if strings.Contains(line, "\n") || !strings.Contains(line, "console=tty") {
 		c.t.Errorf("cmdline.txt is not one line with a console: %q", line)
 	}
 	// The firmware reads the protective MBR, then the first partition.
@@ -118,7 +120,8 @@ func TestRaspberryPi4Card(t *testing.T) {
 	} {
 		c.checkPi(m, "sdhci-iproc", "xhci-pci", "reset-raspberrypi", "dwc2", "uas", "usb-storage", "sd_mod")
 	}
-	if !bytes.HasPrefix(c.read("start4.elf"), []byte("\x7fELF")) || len(c.read("fixup4.dat")) == 0 || c.piConfig("pi4")["arm_64bit"] != "1" {
+	isELF := bytes.HasPrefix(c.read("start4.elf"), []byte("\x7fELF"))
+	if !isELF || len(c.read("fixup4.dat")) == 0 || c.piConfig("pi4")["arm_64bit"] != "1" {
 		t.Error("the card lacks the 64-bit start-up files")
 	}
 	root := extractRoot(t, c.image)
@@ -135,7 +138,8 @@ func TestRaspberryPi4Card(t *testing.T) {
 func TestRaspberryPi5Cards(t *testing.T) {
 	for board, pins := range map[string]string{"rpi5": "brcm,bcm2712d0-pinctrl", "rpi5-c1": "brcm,bcm2712c0-pinctrl"} {
 		c := buildCard(t, board)
-		c.checkPi(piModel{"pi5", "bcm2712-rpi-5-b.dtb", "raspberrypi,5-model-b"}, "sdhci-brcmstb", "rp1_pci", "dwc3", "uas", "nvme")
+		c.checkPi(piModel{"pi5", "bcm2712-rpi-5-b.dtb", "raspberrypi,5-model-b"},
+			"sdhci-brcmstb", "rp1_pci", "dwc3", "uas", "nvme")
 		config := c.piConfig("pi5")
 		if !bytes.Contains(c.read(config["os_prefix"]+config["device_tree"]), []byte(pins)) {
 			t.Errorf("%s: the device tree has no %s", board, pins)
@@ -151,13 +155,13 @@ func TestRockchipCard(t *testing.T) {
 	if header := c.sectors(romSector, 5); string(header[:4]) != "\x3b\x8c\xdc\xfc" || string(header[2048:2052]) != "RK33" {
 		t.Errorf("sector %d holds no RK3399 loader", romSector)
 	}
-	uBoot := c.sectors(uBootSector, firstPartition-uBootSector)
-	fit := filepath.Join(folder(t, map[string]string{"fit": string(uBoot)}), "fit")
+	loader := c.sectors(uBootSector, firstPartition-uBootSector)
+	fit := tempFile(t, "fit", string(loader))
 	for _, part := range []string{"u-boot", "atf-1"} {
 		check(t, holds(part)(tryCommand("fdtget", "-l", fit, "/images")))
 	}
 	check(t, holds(fmt.Sprint("First sector: ", firstPartition))(tryCommand("sgdisk", "-i", "1", c.image)))
-	wanted := regexp.MustCompile(`fdtfile=(rockchip/[^\x00]+)`).FindSubmatch(uBoot)
+	wanted := regexp.MustCompile(`fdtfile=(rockchip/[^\x00]+)`).FindSubmatch(loader)
 	if wanted == nil {
 		t.Fatal("U-Boot names no device tree")
 	}
@@ -173,7 +177,7 @@ func TestRockchipCard(t *testing.T) {
 	defer uki.Close()
 	initramfs, err := uki.Section(".initrd").Data()
 	check(t, err)
-	c.wantInInitramfs(filepath.Join(folder(t, map[string]string{"initrd": string(initramfs)}), "initrd"),
+	c.wantInInitramfs(tempFile(t, "initrd", string(initramfs)),
 		"dw_mmc-rockchip", "sdhci-of-arasan", "phy-rockchip-emmc", "rk808-regulator", "dwc3", "ehci-platform", "uas")
 }
 
@@ -191,7 +195,10 @@ func debianQEMU(t *testing.T) []string {
 // fitToQEMU edits a Pi 4's device tree. QEMU has no HDMI block, whose registers would panic the kernel.
 // It also wires the card to the Wi-Fi's controller, and lacks the pin that powers that.
 func fitToQEMU(t *testing.T, deviceTree string) {
-	for _, hdmi := range []string{"clock@7ef00000", "interrupt-controller@7ef00100", "hdmi@7ef00700", "i2c@7ef04500", "hdmi@7ef05700", "i2c@7ef09500"} {
+	for _, hdmi := range []string{
+		"clock@7ef00000", "interrupt-controller@7ef00100",
+		"hdmi@7ef00700", "i2c@7ef04500", "hdmi@7ef05700", "i2c@7ef09500",
+	} {
 		command(t, "fdtput", "-t", "s", deviceTree, "/soc/"+hdmi, "status", "disabled")
 	}
 	command(t, "fdtput", "-d", deviceTree, "/soc/mmc@7e300000", "mmc-pwrseq")

@@ -15,25 +15,25 @@ import (
 	"kiln/cluster/vm"
 )
 
-// TestNodesWithNoConfig boots one image twice, given nothing but an SSH key. The second disk has a
-// changed byte in a program that no boot runs.
+// TestNodesWithNoConfig boots one image twice, given nothing but an SSH key. The first disk is the
+// qcow2 file as it was built. The second has a changed byte in a program that no boot runs.
 func TestNodesWithNoConfig(t *testing.T) {
-	image := quickstart(t, "vm-amd64")
+	dir := t.TempDir()
+	kiln(t, "build", "-f", "../examples/quickstart/kiln.yaml", "--format", "raw,qcow2", "-o", dir)
+	image, qcow2 := filepath.Join(dir, "quickstart-vm-amd64.img"), filepath.Join(dir, "quickstart-vm-amd64.qcow2")
+	check(t, holds("No errors")(tryCommand("qemu-img", "check", qcow2)))
+	check(t, holds("identical")(tryCommand("qemu-img", "compare", image, qcow2)))
 	var info struct{ Date time.Time }
 	check(t, json.Unmarshal([]byte(kiln(t, "inspect", "--json", image)), &info))
 
-	first := boot(t, machine{Image: image, Options: vm.Options{Args: []string{"-rtc", "base=1970-01-01T00:00:00"}}})
+	first := boot(t, machine{Options: vm.Options{Disk: qcow2, Args: []string{"-rtc", "base=1970-01-01T00:00:00"}}})
 	first.waitSSH()
 	if now, err := strconv.ParseInt(first.run("date +%s"), 10, 64); err != nil || now < info.Date.Unix() {
 		t.Errorf("the clock is at %d (%v), before the image's date, %s", now, err, info.Date)
 	}
-	if _, err := first.try("sudo mount -o remount,rw /; sudo touch /usr/written"); err == nil || !strings.Contains(err.Error(), "Read-only file system") {
-		t.Errorf("writing to the root: got %v, want a refusal", err)
-	}
-	sshd := first.run("sudo sshd -T") + "\n"
-	for _, want := range []string{"permitrootlogin no\n", "passwordauthentication no\n", "kbdinteractiveauthentication no\n"} {
-		check(t, holds(want)(sshd, nil))
-	}
+	first.expect("sudo mount -o remount,rw /; ! sudo touch /usr/written 2>&1", "Read-only file system")
+	first.expect("sudo sshd -T && echo end",
+		"permitrootlogin no\n", "passwordauthentication no\n", "kbdinteractiveauthentication no\n")
 	if hashes := first.run(`sudo awk -F: '$2 !~ /^[!*]/' /etc/shadow`); hashes != "" {
 		t.Errorf("these logins have a password, or need none: %s", hashes)
 	}
@@ -50,10 +50,8 @@ func TestNodesWithNoConfig(t *testing.T) {
 			t.Errorf("two nodes share %q", line)
 		}
 	}
-	if _, err := second.try("cat " + program + " >/dev/null"); err == nil || !strings.Contains(err.Error(), "Input/output error") {
-		t.Errorf("reading a damaged file: got %v, want an I/O error", err)
-	}
-	check(t, holds("is corrupted")(second.try("sudo dmesg | grep verity")))
+	second.expect("! cat "+program+" 2>&1 >/dev/null", "Input/output error")
+	second.expect("sudo dmesg | grep verity", "is corrupted")
 }
 
 // damage returns a copy of an image with one byte changed in a file of its root.

@@ -66,9 +66,11 @@ func TestAnotherUserBuildsTheSameBytes(t *testing.T) {
 	command(t, "cp", kilnProgram(), p.spec, filepath.Join(p.dir, "kiln.lock"), filepath.Join(p.dir, "hello.yaml"), home)
 	command(t, "chown", "-R", "nobody", home)
 	command(t, "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups",
-		"env", "-C", home, "-u", "KILN_CACHE", "-u", "XDG_CACHE_HOME", "HOME="+home, "GOPATH="+home, "GOMODCACHE="+home+"/GOMODCACHE", "GOCACHE="+home+"/GOCACHE",
+		"env", "-C", home, "-u", "KILN_CACHE", "-u", "XDG_CACHE_HOME", "HOME="+home, "GOPATH="+home,
+		"GOMODCACHE="+home+"/GOMODCACHE", "GOCACHE="+home+"/GOCACHE",
 		"TZ=Asia/Tokyo", "GOMAXPROCS=7", "sh", "-c", "umask 077 && ./kiln build --locked --format "+formats)
-	if got, want := command(t, "cat", home+"/dist/SHA256SUMS"), command(t, "cat", p.dir+"/SHA256SUMS"); got != want || strings.Count(want, "\n") != 5 {
+	got, want := command(t, "cat", home+"/dist/SHA256SUMS"), command(t, "cat", p.dir+"/SHA256SUMS")
+	if got != want || strings.Count(want, "\n") != 5 {
 		t.Errorf("another user's build has the sums\n%swant\n%s", got, want)
 	}
 }
@@ -77,7 +79,8 @@ func TestLockFillsTheCacheForAnOfflineBuild(t *testing.T) {
 	quickstart(t, "vm-amd64")
 	useCacheOf(t, "go")
 	p := newProject(t)
-	checkOneError(t, exec.Command(kilnProgram(), "build", "-f", p.spec, "-o", p.dir, "--offline"), "run kiln lock with a network first")
+	checkOneError(t, exec.Command(kilnProgram(), "build", "-f", p.spec, "-o", p.dir, "--offline"),
+		"run kiln lock with a network first")
 	check(t, holds("systemd")(kiln(t, "lock", "-f", p.spec), nil))
 	command(t, "unshare", "--net", kilnProgram(), "build", "-f", p.spec, "-o", p.dir, "--offline", "--locked")
 	if changes := kiln(t, "lock", "-f", p.spec, "--update"); changes != "" {
@@ -93,11 +96,12 @@ func TestFailedBuildKeepsTheLastImage(t *testing.T) {
 	closed, err := vm.FreePort()
 	check(t, err)
 	mirror := fmt.Sprintf("http://127.0.0.1:%d/debian", closed)
+	mirrors := fmt.Sprintf("mirrors: {debian: %q, debian-security: %[1]q}", mirror)
 
 	for _, c := range []struct{ name, more, want string }{
 		{"misspelt key", "pakages: [jq]", `kiln.yaml:4: unknown key "pakages"; did you mean "packages"?`},
 		{"unknown package", "packages: [open-iscis]", `did you mean "open-iscsi"?`},
-		{"unreachable mirror", fmt.Sprintf("packages: [jq]\nmirrors: {debian: %q, debian-security: %[1]q}", mirror), "connection refused"},
+		{"unreachable mirror", "packages: [jq]\n" + mirrors, "connection refused"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			check(t, os.WriteFile(spec, []byte(good+c.more), 0o644))
@@ -107,7 +111,8 @@ func TestFailedBuildKeepsTheLastImage(t *testing.T) {
 	check(t, os.WriteFile(spec, []byte(good), 0o644))
 	t.Run("full disk", func(t *testing.T) {
 		// The folder has room for the old image and little more. The script's last words show what is left in it.
-		const script = `mount -t tmpfs -o size=$(($(du -k "$2" | cut -f1) + 51200))k none "$1" && cp --sparse=always "$2" "$1" || exit 9
+		const script = `mount -t tmpfs -o size=$(($(du -k "$2" | cut -f1) + 51200))k none "$1" &&
+			cp --sparse=always "$2" "$1" || exit 9
 			"$3" build -f "$4" -o "$1"; status=$?; cmp "$2" "$1"/*.img && ls -A "$1"; exit $status`
 		cmd := exec.Command("unshare", "--mount", "sh", "-c", script, "sh", t.TempDir(), image, kilnProgram(), spec)
 		if left := checkOneError(t, cmd, "no space left on device"); left != "edge-vm-amd64.img\n" {

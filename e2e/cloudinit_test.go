@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -65,36 +63,23 @@ func TestCloudInit(t *testing.T) {
 	}))
 	defer server.Close()
 
-	drive := func(label string, files map[string]string) string {
-		iso := filepath.Join(t.TempDir(), "seed.iso")
-		command(t, "xorrisofs", "-quiet", "-J", "-r", "-V", label, "-o", iso, folder(t, files))
-		return iso
-	}
 	options := vm.Options{
-		Seed: drive("config-2", map[string]string{
+		Seed: configDrive(t, "config-2", map[string]string{
 			"openstack/latest/meta_data.json": `{"uuid": "i-1", "hostname": "edge-1"}`,
 			"openstack/latest/user_data":      fmt.Sprintf(workerData, testKey(t).Public()),
 		}),
 		NetOptions: []string{
-			forward("10.0.2.100:80", web.Listener.Addr().String()), forward("10.0.2.101:6443", server.Listener.Addr().String()),
+			forward("10.0.2.100:80", web.Listener.Addr().String()),
+			forward("10.0.2.101:6443", server.Listener.Addr().String()),
 		},
 	}
 	for _, name := range []string{"first", "second"} {
-		disk := filepath.Join(folder(t, map[string]string{"disk": ""}), "disk")
+		disk := tempFile(t, "disk", "")
 		check(t, os.Truncate(disk, 64<<20))
 		options.Args = append(options.Args, "-drive", "if=none,format=raw,id="+name+",file="+vm.Escape(disk),
 			"-device", "virtio-blk-pci,drive="+name+",serial="+name)
 	}
 	n := boot(t, machine{Image: quickstart(t, "vm-amd64"), Options: options})
-	expect := func(script string, wanted ...string) {
-		t.Helper()
-		out, err := n.try(script)
-		for _, want := range wanted {
-			if !strings.Contains(out, want) {
-				t.Errorf("%s: no %q in (%v):\n%s", script, want, err, out)
-			}
-		}
-	}
 	awaitAgent := func() {
 		t.Helper()
 		n.waitSSH()
@@ -104,14 +89,14 @@ func TestCloudInit(t *testing.T) {
 			}
 			return nil
 		})
-		expect("findmnt -rno TARGET,LABEL", "/srv/longhorn LONGHORN", "/srv/part PART")
-		expect("readlink -f /dev/disk/by-label/PART", "1")
-		expect("sudo cat /etc/rancher/k3s/config.yaml", "node-name: 'edge-1-x86-64'")
+		n.expect("findmnt -rno TARGET,LABEL", "/srv/longhorn LONGHORN", "/srv/part PART")
+		n.expect("readlink -f /dev/disk/by-label/PART", "1")
+		n.expect("sudo cat /etc/rancher/k3s/config.yaml", "node-name: 'edge-1-x86-64'")
 	}
 
 	awaitAgent()
-	expect("sudo kiln-node status", "agent", "must be an octal mode", "http://10.0.2.100/disks.yaml")
-	t.Log("kiln-node:", n.run("grep -E 'VmRSS|RssAnon' /proc/$(systemctl show -P MainPID kiln-node)/status"))
+	n.expect("sudo kiln-node status", "agent", "must be an octal mode", "http://10.0.2.100/disks.yaml")
+	t.Log("kiln-node:", n.run(daemonMemoryScript))
 	n.run("echo kept | sudo tee /srv/longhorn/note /srv/part/note")
 	n.powerOff()
 
@@ -119,9 +104,10 @@ func TestCloudInit(t *testing.T) {
 	web.Close()
 	knocked.Store(false)
 	options = n.Options
-	options.Seed = drive("cidata", map[string]string{"user-data": "write_files: [{path: /var/taken, content: x}]"})
+	const unwanted = "write_files: [{path: /var/taken, content: x}]"
+	options.Seed = configDrive(t, "cidata", map[string]string{"user-data": unwanted})
 	n.start(options)
 	awaitAgent()
-	expect("cat /srv/longhorn/note /srv/part/note; test -e /var/taken || echo not taken", "kept\nkept\nnot taken")
-	expect("sudo kiln-node status", "the data source cidata is not read")
+	n.expect("cat /srv/longhorn/note /srv/part/note; test -e /var/taken || echo not taken", "kept\nkept\nnot taken")
+	n.expect("sudo kiln-node status", "the data source cidata is not read")
 }

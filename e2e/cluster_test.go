@@ -15,6 +15,7 @@ kind: Pod
 metadata: {name: on-%s}
 spec:
   nodeName: %[1]s
+  terminationGracePeriodSeconds: 1
   containers:
     - name: web
       image: kiln.local/busybox:1
@@ -27,10 +28,12 @@ const tunnelConfig = "k3s: {registries: {mirrors: {registry.example: {endpoint: 
 
 // tunnel lets a node reach a server of the test's, until it reboots.
 func (s *session) tunnel(node, address string) {
-	cmd := exec.CommandContext(s.t.Context(), "ssh", "-F", filepath.Join(s.dir, "ssh_config"), "-o", "BatchMode=yes", "-N", "-R", "5000:"+address, node)
+	cmd := exec.CommandContext(s.t.Context(), "ssh", s.sshArgs("-N", "-R", "5000:"+address, node)...)
 	check(s.t, cmd.Start())
 	s.t.Cleanup(func() { _ = cmd.Wait() }) // the reboot or the test's end has ended it
-	eventually(s.t, "a tunnel to "+node, bootTimeout, func() error { return holds("200")(s.trySSH(node, "curl -si http://127.0.0.1:5000/v2/")) })
+	eventually(s.t, "a tunnel to "+node, bootTimeout, func() error {
+		return holds("200")(s.trySSH(node, "curl -si http://127.0.0.1:5000/v2/"))
+	})
 }
 
 func TestTwoVMsFormAClusterAndRollOut(t *testing.T) {
@@ -42,16 +45,19 @@ func TestTwoVMsFormAClusterAndRollOut(t *testing.T) {
 
 	s := launch(t, first, t.TempDir(), "--nodes", "2", "--cpus", "1", "--config", filepath.Join(site.dir, "config.yaml"))
 	s.apply(fmt.Sprintf(podOnNode, "node1") + fmt.Sprintf(podOnNode, "node2"))
-	s.await("a pod on the agent", "Running", "get", "pod", "on-node2", "-o", "jsonpath={.status.phase}")
+	s.watch("pod/on-node2", "jsonpath={.status.phase}=Running")
 	address := s.kubectl("get", "pod", "on-node2", "-o", "jsonpath={.status.podIP}")
-	s.await("its page on the server", "from node2", "exec", "on-node1", "--", "wget", "-qO-", "-T", "10", "http://"+address)
+	s.await("its page on the server", "from node2",
+		"exec", "on-node1", "--", "wget", "-qO-", "-T", "10", "http://"+address)
 
 	rollOut := func(version string, flags ...string) (string, error) {
-		return tryCommand(kilnProgram(), append([]string{"rollout", "-f", site.spec(), "--kubeconfig", s.kubeconfig, repository + ":" + version}, flags...)...)
+		args := []string{"rollout", "-f", site.spec(), "--kubeconfig", s.kubeconfig, repository + ":" + version}
+		return tryCommand(kilnProgram(), append(args, flags...)...)
 	}
 	wantNodes := func(want string) {
 		t.Helper()
-		s.await("the nodes are "+want, want, "get", "nodes", "-o", "jsonpath={range .items[*]}[{.metadata.labels.kiln/version}{.spec.unschedulable}]{end}")
+		s.await("the nodes are "+want, want, "get", "nodes", "-o",
+			"jsonpath={range .items[*]}[{.metadata.labels.kiln/version}{.spec.unschedulable}]{end}")
 	}
 	check(t, holds("+runtimes")(rollOut("2.0.0", "--dry-run")))
 	wantNodes("[1.0.0][1.0.0]")
@@ -63,11 +69,12 @@ func TestTwoVMsFormAClusterAndRollOut(t *testing.T) {
 	t.Logf("rolled out in %s:\n%s", time.Since(began).Round(time.Second), plan)
 	wantNodes("[2.0.0][2.0.0]")
 
-	s.ssh("node1", "echo '"+shortDeadline+"' | sudo install -D -m 600 /dev/stdin /var/lib/kiln/config.d/deadline.yaml && sudo kiln-node apply")
+	const store = "sudo install -D -m 600 /dev/stdin /var/lib/kiln/config.d/deadline.yaml"
+	s.ssh("node1", "echo '"+shortDeadline+"' | "+store+" && sudo kiln-node apply")
 	s.tunnel("node1", site.registry.Host)
-	agentBoot := s.ssh("node2", "cat /proc/sys/kernel/random/boot_id")
+	agentBoot := s.ssh("node2", bootIDScript)
 	_, err = rollOut("3.0.0", "--node-timeout=20m")
 	check(t, holds("stopped at node1: its upgrade fell back")(fmt.Sprint(err), nil))
 	wantNodes("[2.0.0][2.0.0]")
-	check(t, holds(agentBoot)(s.trySSH("node2", "cat /proc/sys/kernel/random/boot_id")))
+	check(t, holds(agentBoot)(s.trySSH("node2", bootIDScript)))
 }

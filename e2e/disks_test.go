@@ -55,11 +55,12 @@ func bootWith(t *testing.T, args ...[]string) *node {
 func (n *node) waitK3sStart() {
 	n.t.Helper()
 	n.waitSSH()
-	n.await("k3s's start", bootTimeout, func() error { return holds("Starting k3s")(n.try("sudo journalctl -b -u k3s -o cat")) })
+	n.awaitLog("k3s", "Starting k3s", bootTimeout)
 }
 
 func TestGenericBootsFromEveryBus(t *testing.T) {
-	for bus, driver := range map[string]string{"nvme": "/nvme", "sata": "/ata", "usb": "/usb", "virtio-scsi": "/virtio"} {
+	drivers := map[string]string{"nvme": "/nvme", "sata": "/ata", "usb": "/usb", "virtio-scsi": "/virtio"}
+	for bus, driver := range drivers {
 		t.Run(bus, func(t *testing.T) {
 			n := bootWith(t, attach(bus, flashed(t, quickstart(t, "generic-amd64"), 8e9), 0))
 			disk := n.waitConsole(initDone)[1]
@@ -69,8 +70,10 @@ func TestGenericBootsFromEveryBus(t *testing.T) {
 	}
 }
 
+const uBoot = "/usr/lib/u-boot/qemu_arm64/u-boot.bin"
+
 func TestGenericBootsThroughUBoot(t *testing.T) {
-	n := boot(t, machine{Image: quickstart(t, "generic-arm64"), Options: vm.Options{Arch: "arm64", BIOS: "/usr/lib/u-boot/qemu_arm64/u-boot.bin"}})
+	n := boot(t, machine{Image: quickstart(t, "generic-arm64"), Options: vm.Options{Arch: "arm64", BIOS: uBoot}})
 	n.waitConsole(`(?s)U-Boot 20.*` + initDone)
 	n.waitK3sStart()
 }
@@ -124,15 +127,6 @@ func TestStateFollowsTheDisk(t *testing.T) {
 
 	command(t, "dd", "if=/dev/zero", "of="+disk, "seek=9601024", "count=8", "conv=notrunc")
 	bootUntil(`cannot boot: the state on /dev/vda5 is damaged, and was not formatted`)
-}
-
-func TestQcow2Boots(t *testing.T) {
-	dir := t.TempDir()
-	kiln(t, "build", "-f", "../examples/quickstart/kiln.yaml", "--format", "raw,qcow2", "-o", dir)
-	stem := filepath.Join(dir, "quickstart-vm-amd64")
-	check(t, holds("No errors")(tryCommand("qemu-img", "check", stem+".qcow2")))
-	check(t, holds("identical")(tryCommand("qemu-img", "compare", stem+".img", stem+".qcow2")))
-	boot(t, machine{Options: vm.Options{Disk: stem + ".qcow2"}}).waitK3sStart()
 }
 
 // legacyBIOS starts QEMU's SeaBIOS, which with no screen writes to the serial port.

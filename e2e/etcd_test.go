@@ -98,7 +98,8 @@ func readSecrets(t *testing.T, servers []*k3stest.Server, name string) {
 	t.Helper()
 	for _, s := range servers {
 		eventually(t, s.Name+" reads the secret", time.Minute, func() error {
-			return holds("value")(s.Kubectl("--request-timeout=10s", "get", "secret", name, "-o", "go-template={{.data.key | base64decode}}"))
+			const decoded = "go-template={{.data.key | base64decode}}"
+			return holds("value")(s.Kubectl("--request-timeout=10s", "get", "secret", name, "-o", decoded))
 		})
 	}
 }

@@ -52,14 +52,6 @@ write_files:
 // What commands and write_files do lasts or is given back, and ids and secrets stay with their owners.
 func TestHost(t *testing.T) {
 	n := boot(t, machine{Image: quickstart(t, "vm-amd64"), Files: map[string]string{"user-data": hostUserData}})
-	expect := func(checks map[string]string) {
-		t.Helper()
-		for script, want := range checks {
-			if err := holds(want)(n.try(script)); err != nil {
-				t.Errorf("%s: %v", script, err)
-			}
-		}
-	}
 	n.waitConsole("SCRIPT-MIDDLE")
 	n.Kill()
 
@@ -76,7 +68,7 @@ func TestHost(t *testing.T) {
 	before := n.run(listing)
 	n.write(dropin, hostDropin)
 	n.run(apply + "; echo a=b | sudo tee /var/lib/rancher/k3os/secret /etc/rancher/k3s/secret; sudo chmod 644 " + dropin)
-	expect(map[string]string{
+	n.expectAll(map[string]string{
 		"id ops":                    "uid=1000(ops) gid=1000(ops) groups=1000(ops),999(audit)",
 		"id":                        "uid=1001(rancher) gid=1001(rancher)",
 		"stat -c %U:%G ~ ~/.bashrc": "rancher:rancher\nrancher:rancher",
@@ -101,7 +93,7 @@ func TestHost(t *testing.T) {
 
 	n.start(n.Options)
 	n.waitSSH()
-	expect(map[string]string{
+	n.expectAll(map[string]string{
 		"systemctl show -p SubState early.service":          "=exited",
 		"sudo touch /usr/local/bin/x":                       "",
 		"findmnt -no FSTYPE /mnt/scratch":                   "tmpfs",

@@ -14,7 +14,8 @@ func TestInstalledKilnBuildsBothArchitectures(t *testing.T) {
 	top, err := filepath.Abs("..")
 	check(t, err)
 	s := &site{t: t, dir: folder(t, map[string]string{
-		"kiln.yaml": "name: edge\nboards: [vm-amd64, vm-arm64]\nk3s: {source: file, path: 'k3s-{arch}', version: " + officialVersion + "}\n",
+		"kiln.yaml": "name: edge\nboards: [vm-amd64, vm-arm64]\n" +
+			"k3s: {source: file, path: 'k3s-{arch}', version: " + officialVersion + "}\n",
 	})}
 	for _, s.board = range []string{"vm-amd64", "vm-arm64"} {
 		s.program("k3s-"+s.arch(), sleeps)

@@ -16,15 +16,14 @@ import (
 
 func installer(t *testing.T, board string) string {
 	t.Helper()
-	iso := filepath.Join(shared, "quickstart-"+board+".iso")
-	if _, err := os.Stat(iso); err != nil {
-		kiln(t, "build", "-f", "../examples/quickstart/kiln.yaml", "--board", board, "--format", "iso", "-o", shared)
-	}
-	return iso
+	return quickstartAs(t, board, "iso", ".iso")
 }
 
 func attachCD(iso string) []string {
-	return []string{"-drive", "if=none,id=cd,format=raw,media=cdrom,file=" + vm.Escape(iso), "-device", "ide-cd,drive=cd,bus=ide.1,bootindex=0"}
+	return []string{
+		"-drive", "if=none,id=cd,format=raw,media=cdrom,file=" + vm.Escape(iso),
+		"-device", "ide-cd,drive=cd,bus=ide.1,bootindex=0",
+	}
 }
 
 func TestInstallerRunsUnattended(t *testing.T) {
@@ -39,7 +38,6 @@ func TestInstallerRunsUnattended(t *testing.T) {
 		Files:   map[string]string{"user-data": "hostname: installed\nk3os:\n  install: {device: /dev/vdb}\n"},
 	})
 	n.waitConsole(`installed on /dev/vdb`)
-	n.waitSSH()
 	n.cluster().waitReady("installed")
 	id := n.run("sync; cat /etc/machine-id")
 	n.Kill()
@@ -61,11 +59,12 @@ func TestInstallerRunsUnattended(t *testing.T) {
 
 func TestInstallerAsksFromUSB(t *testing.T) {
 	stick, disk := flashed(t, installer(t, "generic-amd64"), 4e9), flashed(t, "/dev/null", 8e9)
-	config := filepath.Join(folder(t, map[string]string{"config.yaml": "k3os:\n  install: {power_off: true}\n"}), "config.yaml")
+	config := tempFile(t, "config.yaml", "k3os:\n  install: {power_off: true}\n")
 	kiln(t, "flash", "--yes", "--config", config, installer(t, "generic-amd64"), stick)
 	monitor := filepath.Join(t.TempDir(), "monitor")
 
-	n := bootWith(t, attach("usb", stick, 0), attach("virtio", disk, 1), []string{"-device", "VGA", "-monitor", "unix:" + monitor + ",server,nowait"})
+	screen := []string{"-device", "VGA", "-monitor", "unix:" + monitor + ",server,nowait"}
+	n := bootWith(t, attach("usb", stick, 0), attach("virtio", disk, 1), screen)
 	n.waitConsole(`Disks:\n  /dev/vda 7.45 GiB disk1\nInstall on which disk`)
 	keyboard, err := net.Dial("unix", monitor)
 	check(t, err)

@@ -72,11 +72,22 @@ func check(t testing.TB, err error) {
 func folder(t testing.TB, files map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
+	writeFiles(t, dir, files)
+	return dir
+}
+
+// tempFile makes one file in a folder of its own.
+func tempFile(t testing.TB, name, text string) string {
+	t.Helper()
+	return filepath.Join(folder(t, map[string]string{name: text}), name)
+}
+
+func writeFiles(t testing.TB, dir string, files map[string]string) {
+	t.Helper()
 	for name, text := range files {
 		check(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
-	return dir
 }
 
 // build builds the spec kiln.yaml among the given files for one board, and returns the raw image.
@@ -91,12 +102,19 @@ func build(t testing.TB, files map[string]string) string {
 	return images[0]
 }
 
-// quickstart returns the quick start's image for a board. Tests share it, so they must not change it.
+// quickstart returns the quick start's raw image for a board. Tests share it, so they must not change it.
 func quickstart(t testing.TB, board string) string {
 	t.Helper()
-	image := filepath.Join(shared, "quickstart-"+board+".img")
+	return quickstartAs(t, board, "raw", ".img")
+}
+
+func quickstartAs(t testing.TB, board, format, extension string) string {
+	t.Helper()
+	// A build removes the files of other formats from its folder.
+	dir := filepath.Join(shared, format)
+	image := filepath.Join(dir, "quickstart-"+board+extension)
 	if _, err := os.Stat(image); err != nil {
-		kiln(t, "build", "-f", "../examples/quickstart/kiln.yaml", "--board", board, "-o", shared)
+		kiln(t, "build", "-f", "../examples/quickstart/kiln.yaml", "--board", board, "--format", format, "-o", dir)
 	}
 	return image
 }

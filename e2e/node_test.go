@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -206,6 +207,14 @@ func (n *node) run(script string) string {
 		n.t.Fatalf("%s: %v\n%s", script, err, out)
 	}
 	return out
+}
+
+// number is run for a command that prints one.
+func (n *node) number(script string) float64 {
+	n.t.Helper()
+	value, err := strconv.ParseFloat(n.run(script), 64)
+	check(n.t, err)
+	return value
 }
 
 // expect checks that a command's output has each of the wanted texts, and lets the test go on.

@@ -88,7 +88,8 @@ func (o official) compile(pkg, file string) {
 		ldflags += " -X " + variable + "=" + strings.ReplaceAll(k3s.Vars[variable], recipe.Version, officialVersion)
 	}
 	tags := strings.Join(slices.DeleteFunc(k3s.Tags, func(tag string) bool { return tag == "no_stage" }), ",")
-	o.shell(`go build -C "$SOURCE" -trimpath -buildvcs=false -tags "$1" -ldflags "$2" -o "$PWD/$3" "$4"`, tags, ldflags, file, pkg)
+	o.shell(`go build -C "$SOURCE" -trimpath -buildvcs=false -tags "$1" -ldflags "$2" -o "$PWD/$3" "$4"`,
+		tags, ldflags, file, pkg)
 }
 
 // publish puts the release on a loopback server.
@@ -140,7 +141,8 @@ func TestOfficialK3s(t *testing.T) {
 		server := o.publish()
 		byDigest := "docker.io/library/probe@" + server.Push("library/probe:1", registrytest.Marked(t, "probe")).String()
 		image := build(t, map[string]string{
-			"kiln.yaml": spec + fmt.Sprintf(mirrorsSpec, server.URL) + "k3s: {source: release, version: stable}\nimages: [" + byDigest + "]\n",
+			"kiln.yaml": spec + fmt.Sprintf(mirrorsSpec, server.URL) +
+				"k3s: {source: release, version: stable}\nimages: [" + byDigest + "]\n",
 		})
 		wantArchives(t, extractRoot(t, image), "mirrored-coredns-coredns mirrored-pause probe")
 		check(t, holds(byDigest)(bootOfficial(t, image).try("sudo crictl inspecti "+byDigest)))
@@ -148,7 +150,8 @@ func TestOfficialK3s(t *testing.T) {
 	t.Run("file", func(t *testing.T) {
 		o.t = t
 		binary, airgap := o.assets()
-		image := build(t, map[string]string{"kiln.yaml": spec + fmt.Sprintf("k3s: {source: file, path: %q, airgap: %q}\n", binary, airgap)})
+		source := fmt.Sprintf("k3s: {source: file, path: %q, airgap: %q}\n", binary, airgap)
+		image := build(t, map[string]string{"kiln.yaml": spec + source})
 		wantArchives(t, extractRoot(t, image), "mirrored-coredns-coredns mirrored-pause")
 		bootOfficial(t, image)
 	})
@@ -157,7 +160,9 @@ func TestOfficialK3s(t *testing.T) {
 // TestCompiledK3sTakesOfficialParts checks on disk the components that source: build does not compile.
 func TestCompiledK3sTakesOfficialParts(t *testing.T) {
 	server := registrytest.Start(t)
-	for _, image := range []string{"klipper-helm:v0.9.14-build20260210", "klipper-lb:v0.4.14", "mirrored-library-traefik:3.6.7"} {
+	for _, image := range []string{
+		"klipper-helm:v0.9.14-build20260210", "klipper-lb:v0.4.14", "mirrored-library-traefik:3.6.7",
+	} {
 		server.Push("rancher/"+image, registrytest.Marked(t, image))
 	}
 	server.Break(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -168,7 +173,8 @@ func TestCompiledK3sTakesOfficialParts(t *testing.T) {
 		next.ServeHTTP(w, r)
 	})
 	root := extractRoot(t, build(t, map[string]string{
-		"kiln.yaml": officialSpec + fmt.Sprintf(mirrorsSpec, server.URL) + "k3s: {source: build}\ncomponents: [traefik, servicelb, helm-controller]\n",
+		"kiln.yaml": officialSpec + fmt.Sprintf(mirrorsSpec, server.URL) +
+			"k3s: {source: build}\ncomponents: [traefik, servicelb, helm-controller]\n",
 	}))
 	wantArchives(t, root, "klipper-helm klipper-lb mirrored-library-traefik pause")
 	for dir, want := range map[string]string{
@@ -193,9 +199,11 @@ func bootOfficial(t *testing.T, image string) *node {
 	n := boot(t, machine{Image: image})
 	c := n.cluster()
 	c.await("kubelet's version", officialVersion, "get", "nodes")
-	c.await("CoreDNS runs from its official name", "docker.io/rancher/mirrored-coredns-coredns", "get", "pods", "-n", "kube-system", "-o",
+	c.await("CoreDNS runs from its official name", "docker.io/rancher/mirrored-coredns-coredns",
+		"get", "pods", "-n", "kube-system", "-o",
 		"jsonpath={.items[*].status.containerStatuses[?(@.started==true)].image}")
-	if got := c.kubectl("get", "deployments,runtimeclasses,storageclasses", "-A", "-o", "name"); got != "deployment.apps/coredns" {
+	got := c.kubectl("get", "deployments,runtimeclasses,storageclasses", "-A", "-o", "name")
+	if got != "deployment.apps/coredns" {
 		t.Errorf("the cluster holds\n%s\nwant only CoreDNS", got)
 	}
 	check(t, holds("kube-system")(n.try("k3s kubectl get namespaces")))

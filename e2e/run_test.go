@@ -38,11 +38,13 @@ func launch(t *testing.T, image, dir string, flags ...string) *session {
 	t.Cleanup(func() {
 		if t.Failed() && s.running() {
 			t.Logf("kiln run said:\n%s", said())
-			printLogs(t, filepath.Join(dir, "node1", "console.log"), func(script string) (string, error) { return s.trySSH("node1", script) })
+			printLogs(t, filepath.Join(dir, "node1", "console.log"), func(script string) (string, error) {
+				return s.trySSH("node1", script)
+			})
 		}
 		s.cutPower()
 	})
-	eventually(t, "kiln run is ready", bootTimeout+readyTimeout, func() error {
+	poll(t, "kiln run is ready", bootTimeout+readyTimeout, time.Second, func() error {
 		if !s.running() || strings.Contains(said(), cannotBoot) {
 			t.Fatalf("kiln run gave up:\n%s", said())
 		}
@@ -60,8 +62,13 @@ func (s *session) running() bool {
 	}
 }
 
+func (s *session) sshArgs(more ...string) []string {
+	args := []string{"-F", filepath.Join(s.dir, "ssh_config"), "-o", "BatchMode=yes", "-o", "ConnectTimeout=60"}
+	return append(args, more...)
+}
+
 func (s *session) trySSH(node, script string) (string, error) {
-	out, err := tryCommand("ssh", "-F", filepath.Join(s.dir, "ssh_config"), "-o", "BatchMode=yes", "-o", "ConnectTimeout=60", node, script)
+	out, err := tryCommand("ssh", s.sshArgs(node, script)...)
 	return strings.TrimSpace(out), err
 }
 

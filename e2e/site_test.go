@@ -6,9 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -69,11 +67,8 @@ func (s *site) spec() string { return filepath.Join(s.dir, "kiln.yaml") }
 // publish builds and pushes a version, and returns its raw image.
 func (s *site) publish(version, spec string, files map[string]string, formats ...string) string {
 	s.t.Helper()
-	all := map[string]string{"kiln.yaml": fmt.Sprintf(siteSpec, version, s.board, s.registry.URL) + spec}
-	maps.Copy(all, files)
-	for name, text := range all {
-		check(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o644))
-	}
+	writeFiles(s.t, s.dir, files)
+	writeFiles(s.t, s.dir, map[string]string{"kiln.yaml": fmt.Sprintf(siteSpec, version, s.board, s.registry.URL) + spec})
 	out := filepath.Join(s.dir, version)
 	command(s.t, s.kiln, "build", "-f", s.spec(), "-o", out, "--format", strings.Join(append(formats, "raw"), ","))
 	pushed, err := tryCommand(s.kiln, "push", "-f", s.spec(), "-o", out, repository)

@@ -22,7 +22,7 @@ func TestSmokeARM64(t *testing.T) { smoke(t, "vm-arm64") }
 
 func smoke(t *testing.T, board string) {
 	image, dir := quickstart(t, board), t.TempDir()
-	config := filepath.Join(folder(t, map[string]string{"config.yaml": k3osConfig}), "config.yaml")
+	config := tempFile(t, "config.yaml", k3osConfig)
 
 	s := launch(t, image, dir, "--config", config)
 	s.waitReady("smoke")

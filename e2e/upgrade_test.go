@@ -3,181 +3,153 @@
 package e2e
 
 import (
+	"crypto/tls"
 	"fmt"
-	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"kiln/cluster/vm"
+	"kiln/e2e/registrytest"
 )
 
 const addonPod = `apiVersion: v1
 kind: Pod
-metadata: {name: %s, namespace: default}
+metadata: %s
 spec:
   terminationGracePeriodSeconds: 1
   containers:
     - {name: main, image: "kiln.local/busybox:1", command: [sh, -c, "echo %s; exec sleep 86400"]}
 `
 
-func realSpec(components, addon string) string {
-	return fmt.Sprintf("k3s: {source: build}\ncomponents: [%s]\naddons: [{name: %s, manifests: [%[2]s.yaml]}]\n", components, addon)
+const addonsSpec = `k3s: {source: build}
+components: [%s]
+addons:
+  - {name: %s, manifests: [%[2]s.yaml]}
+  - {name: web, chart: {path: web, namespace: shop, values: {page: from a chart}}}
+`
+
+// publishAddons publishes an image with a chart, and an addon whose pod prints the given words.
+func (s *site) publishAddons(version, components, addon, words string, formats ...string) string {
+	s.t.Helper()
+	return s.publish(version, fmt.Sprintf(addonsSpec, components, addon), map[string]string{
+		addon + ".yaml":          fmt.Sprintf(addonPod, "{name: "+addon+", namespace: default}", words),
+		"web/Chart.yaml":         "apiVersion: v2\nname: web\nversion: 1.0.0\n",
+		"web/templates/pod.yaml": fmt.Sprintf(addonPod, "{name: {{ .Release.Name }} }", "{{ .Values.page }}"),
+	}, formats...)
 }
 
-func podAddon(name, words string) map[string]string {
-	return map[string]string{name + ".yaml": fmt.Sprintf(addonPod, name, words)}
-}
+// The drop-in tries to bring back whatever an image omits.
+const upgradeConfig = `hostname: edge
+k3os: {token: not-for-the-bundle}
+write_files:
+  - {path: /etc/rancher/k3s/mirror-ca.crt, content: %q}
+  - {path: /etc/rancher/k3s/config.yaml.d/99-undo.yaml, content: "disable: []"}
+k3s:
+  registries:
+    mirrors:
+      registry.example: {endpoint: ["http://10.0.2.100"]}
+      private.example: {endpoint: ["https://10.0.2.101"]}
+    configs:
+      10.0.2.101:
+        auth: {username: puller, password: "p%%$s w'rd"}
+        tls: {ca_file: /etc/rancher/k3s/mirror-ca.crt}
+`
 
-func TestUpgradeAndRollBack(t *testing.T) {
-	s := newSite(t, "vm-amd64")
-	first := s.publish("1.0.0", realSpec("coredns, local-storage", "first"), podAddon("first", "one"))
-	compressed, err := os.Stat(s.publish("2.0.0", realSpec("coredns", "second"), podAddon("second", "two"), "raw.zst") + ".zst")
+// privateMirror serves app:1 over TLS to one login, and returns its address and certificate.
+func privateMirror(t *testing.T) (address string, certificate []byte) {
+	registry := registrytest.Start(t)
+	registry.Push("app:1", registrytest.Marked(t, "private"))
+	certFile, keyFile := filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
+	command(t, "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+		"-subj", "/CN=mirror", "-addext", "subjectAltName=IP:10.0.2.101", "-out", certFile, "-keyout", keyFile)
+	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
 	check(t, err)
-	s.publish("1.0.1", realSpec("coredns, local-storage", "first"), podAddon("first", strings.Repeat("longer ", 1000)))
+	mirror := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if user, password, _ := r.BasicAuth(); user != "puller" || password != "p%$s w'rd" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="mirror"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		registry.Config.Handler.ServeHTTP(w, r)
+	}))
+	mirror.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+	mirror.StartTLS()
+	t.Cleanup(mirror.Close)
+	certificate, err = os.ReadFile(certFile)
+	check(t, err)
+	return mirror.Listener.Addr().String(), certificate
+}
 
-	n := s.boot(first, siteConfig+"hostname: edge\nk3os: {token: not-for-the-bundle}\n", vm.Options{})
+// TestUpgradeAndRollBack moves a node to an image with another addon and fewer components, and back.
+func TestUpgradeAndRollBack(t *testing.T) {
+	const components = "coredns, local-storage, metrics-server"
+	s := newSite(t, "vm-amd64")
+	first := s.publishAddons("1.0.0", components, "first", "one")
+	compressed, err := os.Stat(s.publishAddons("2.0.0", "coredns", "second", "two", "raw.zst") + ".zst")
+	check(t, err)
+	s.publishAddons("1.0.1", components, "first", strings.Repeat("longer ", 1000))
+
+	mirror, certificate := privateMirror(t)
+	options := vm.Options{NetOptions: []string{forward("10.0.2.101:443", mirror)}}
+	n := s.boot(first, fmt.Sprintf(upgradeConfig, certificate), options)
 	c := n.cluster()
 	c.waitReady("edge")
-	c.apply(probePod)
-	c.await("a file in a volume", "", "exec", "probe", "--", "sh", "-c", "echo kept > /data/note && sync")
+	c.storeNote()
 	identity := func() string {
 		return n.run(identityScript) + c.kubectl("get", "node/edge", "pod/probe", "-o", "jsonpath={..metadata.uid}")
 	}
 	before := identity()
-	wantCluster := func(version, objects string) {
+	wantCluster := func(t *testing.T, version, objects string) {
 		t.Helper()
-		n.await("the cluster holds "+objects, readyTimeout, func() error {
-			out, err := c.try("get", "storageclass/local-path", "pod/first", "pod/second", "--ignore-not-found", "-o", "jsonpath={..metadata.name}")
-			if err == nil && out != objects {
-				return fmt.Errorf("it holds %q", out)
-			}
-			return err
-		})
+		n.awaitOutcome(version, version)
+		c.awaitExactly(objects, "get", "storageclass/local-path", "pod/first", "pod/second", "--ignore-not-found",
+			"-o", "jsonpath={..metadata.name}")
 		c.await("the version's label", version, "get", "node", "edge", "-o", "jsonpath={.metadata.labels.kiln/version}")
-		c.await("the volume's file", "kept", "exec", "probe", "--", "cat", "/data/note")
+		c.awaitNote()
 		if after := identity(); after != before {
 			t.Errorf("on %s the node is\n%s\nwant\n%s", version, after, before)
 		}
 	}
 
-	if moved := s.stage(n, "2.0.0"); moved*20 > compressed.Size() {
-		t.Errorf("the upgrade moved %d bytes, over 5%% of the compressed image's %d", moved, compressed.Size())
-	}
-	t.Logf("the compressed image has %d bytes", compressed.Size())
-	n.reboot("sudo reboot")
-	n.awaitOutcome("2.0.0", "2.0.0")
-	wantCluster("2.0.0", "second")
-	c.await("the new addon", "two", "logs", "second")
-
-	n.reboot("sudo kiln-node rollback")
-	n.awaitOutcome("1.0.0", "1.0.0")
-	wantCluster("1.0.0", "local-path first")
-
-	if moved := s.stage(n, "1.0.1"); moved > 2<<20 {
-		t.Errorf("a change of one manifest moved %d bytes", moved)
-	}
-	bundle := n.run("sudo kiln-node bundle /tmp/b.tar.gz >/dev/null && tar -xzOf /tmp/b.tar.gz")
-	if strings.Contains(bundle, "not-for-the-bundle") || !strings.Contains(bundle, "has passed its trial") {
-		t.Error("the bundle has the token, or lacks the journal")
-	}
-}
-
-const shortDeadline = "upgrade: {deadline: 2m}\n"
-
-func (s *site) wantFallback(n *node, version, reason string) {
-	s.t.Helper()
-	n.reboot("sudo reboot")
-	if last := n.awaitOutcome(version, "1.0.0"); last.Result != "fell back" || !regexp.MustCompile(reason).MatchString(last.Reason) {
-		s.t.Errorf("%s: got %+v, want a fallback with %q", version, last, reason)
-	}
-}
-
-func TestBadImagesFallBack(t *testing.T) {
-	s := newSite(t, "vm-amd64")
-	quiet := s.withK3s("quiet", sleeps)
-	first := s.publish("1.0.0", quiet, nil)
-	s.publish("2.0.0", s.withK3s("failing", exits), nil)
-	s.publish("3.0.0", quiet, nil)
-	s.program("hung/usr/lib/systemd/systemd", sleeps)
-	s.publish("4.0.0", quiet+"files: hung\n", nil)
-	n := s.boot(first, siteConfig+shortDeadline, vm.Options{})
-	n.waitSSH()
-
-	s.stage(n, "2.0.0")
-	s.wantFallback(n, "2.0.0", "k3s is failing: out of luck")
-	s.stage(n, "3.0.0")
-	n.run("echo damage | sudo dd of=/dev/disk/by-partlabel/kiln-b bs=1M seek=60 conv=notrunc,fsync")
-	s.wantFallback(n, "3.0.0", "root.* is damaged")
-	s.stage(n, "4.0.0")
-	s.wantFallback(n, "4.0.0", "hung or crashed before kiln-node")
-
-	secret := fmt.Sprintf("secret-%x", rand.Uint64())
-	n.write("/var/note", secret)
-	id := n.run("sync; cat /etc/machine-id")
-	check(t, holds("nothing was written")(n.try("echo n | sudo kiln-node reset 2>&1 || true")))
-	n.reboot("sudo kiln-node reset --yes")
-	n.waitSSH()
-	if now := n.run("test ! -e /var/note && sudo test ! -e /boot/config/reset && cat /etc/machine-id"); now == id {
-		t.Error("the node has kept its identity through a reset")
-	}
-	n.powerOff()
-	readable := filepath.Join(t.TempDir(), "readable.qcow2")
-	command(t, "qemu-img", "convert", "-O", "qcow2", n.Disk, readable)
-	if count, _ := tryCommand("grep", "-acF", secret, readable); count != "0\n" {
-		t.Errorf("after a reset, a search of the disk for a file's text counts %q", count)
-	}
-}
-
-func TestFallBackThroughUBoot(t *testing.T) {
-	s := newSite(t, "vm-arm64")
-	first := s.publish("1.0.0", s.withK3s("quiet", sleeps), nil)
-	s.publish("2.0.0", s.withK3s("failing", exits), nil)
-	n := s.boot(first, siteConfig+shortDeadline, vm.Options{BIOS: "/usr/lib/u-boot/qemu_arm64/u-boot.bin"})
-	n.waitSSH()
-	s.stage(n, "2.0.0")
-	s.wantFallback(n, "2.0.0", "k3s is failing: out of luck")
-}
-
-// Each round installs an image over the one that the round before has left, whole or not.
-func TestKilledDuringUpgrades(t *testing.T) {
-	s := newSite(t, "vm-amd64")
-	quiet := s.withK3s("quiet", sleeps)
-	n := s.boot(s.publish("1.0.0", quiet, nil), siteConfig, vm.Options{})
-	s.publish("2.0.0", quiet+"packages: [open-iscsi]\n", nil)
-	s.publish("3.0.0", quiet+"kernel: {args: [round=3]}\n", nil)
-	n.waitSSH()
-	n.run("echo kept | sudo tee /var/note; sync")
-	began := time.Now()
-	s.stage(n, "3.0.0")
-	span, random := time.Since(began), rand.New(rand.NewPCG(6, 4))
-	for round := range 5 {
-		version := []string{"2.0.0", "3.0.0"}[round%2]
-		n.run("sudo systemd-run --quiet kiln-node upgrade --no-reboot " + repository + ":" + version)
-		// One moment lies in each fifth of the time that an upgrade takes.
-		delay := time.Duration((float64(round) + random.Float64()) / 5 * float64(span))
-		time.Sleep(delay)
-		n.Kill()
-		n.start(n.Options)
-		started := func() string { return n.waitConsole(`kiln: starting edge (\S+) from slot`)[1] }
-		booted := started()
-		t.Logf("killed %s into an upgrade to %s, the node boots %s", delay.Round(time.Second), version, booted)
-		if booted != "1.0.0" { // a trial, which the next cut ends
-			n.Kill()
-			n.start(n.Options)
-			check(t, holds("1.0.0")(started(), nil))
+	n.subtest("a chart", func(t *testing.T) {
+		c.await("the chart's pod", "from a chart", "logs", "-n", "shop", "web")
+		if status := n.run("kiln-node status"); !regexp.MustCompile(`web\b.*applied`).MatchString(status) {
+			t.Errorf("the status does not show the addon as applied:\n%s", status)
 		}
-		n.waitSSH()
-		check(t, holds("kept")(n.try("cat /var/note")))
+	})
+	n.subtest("a private mirror", func(*testing.T) { n.expect("sudo crictl pull private.example/app:1", "sha256:") })
+
+	// metrics-server gathers its first figures meanwhile.
+	moved := s.stage(n, "2.0.0")
+	if t.Logf("the compressed image has %d bytes", compressed.Size()); moved*20 > compressed.Size() {
+		t.Errorf("the upgrade moved %d bytes, over 5%% of that", moved)
 	}
-	s.stage(n, "2.0.0")
-	n.powerOff()
-	raw := filepath.Join(t.TempDir(), "disk.img")
-	command(t, "qemu-img", "convert", "-O", "raw", n.Disk, raw)
-	if listing := command(t, "mdir", "-b", "-i", partition(t, raw, 1), "::EFI/Linux"); strings.Count(listing, "\n") != 2 {
-		t.Errorf("the boot partition holds\n%s", listing)
-	}
+	n.subtest("metrics-server", func(*testing.T) { c.await("kubectl top", "edge", "top", "node") })
+
+	n.step("the upgrade", func(t *testing.T) {
+		n.reboot("sudo reboot")
+		wantCluster(t, "2.0.0", "second")
+		c.awaitExactly("deployment.apps/coredns", "get", "deployments,storageclasses", "-n", "kube-system", "-o", "name")
+		c.await("the new addon", "two", "logs", "second")
+	})
+	n.step("the rollback", func(t *testing.T) {
+		n.reboot("sudo kiln-node rollback")
+		wantCluster(t, "1.0.0", "local-path first")
+	})
+	n.subtest("a change of one manifest moves little", func(t *testing.T) {
+		if moved := s.stage(n, "1.0.1"); moved > 2<<20 {
+			t.Errorf("it moved %d bytes", moved)
+		}
+	})
+	n.subtest("a bundle", func(t *testing.T) {
+		bundle := n.run("sudo kiln-node bundle /tmp/b.tar.gz >/dev/null && tar -xzOf /tmp/b.tar.gz")
+		if strings.Contains(bundle, "not-for-the-bundle") || !strings.Contains(bundle, "has passed its trial") {
+			t.Error("the bundle has the token, or lacks the journal")
+		}
+	})
 }

@@ -139,3 +139,9 @@ func (n *node) awaitLog(unit, want string, timeout time.Duration) {
 	script := fmt.Sprintf("grep -qF '%s' <(exec timeout 60 journalctl -b -u %s -f -n all -o cat 2>&1)", want, unit)
 	n.await("the journal shows "+want, timeout, func() error { _, err := n.try(script); return err })
 }
+
+// awaitEvent gives the daemon a minute to change what a command prints.
+func (n *node) awaitEvent(script, want string) {
+	n.t.Helper()
+	n.await("the daemon notices: "+want, time.Minute, func() error { return holds(want)(n.try(script)) })
+}

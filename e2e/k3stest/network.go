@@ -45,7 +45,8 @@ func (n *Network) attach() (namespace, string) {
 	n.t.Helper()
 	n.servers++
 	ns, address := newNamespace(n.t), subnet+strconv.Itoa(10+n.servers)
-	n.bridge.run(n.t, fmt.Sprintf("ip link add name port%d type veth peer name eth0 netns %d; ip link set port%[1]d master br0 up", n.servers, ns))
+	const addPort = "ip link add name port%d type veth peer name eth0 netns %d; ip link set port%[1]d master br0 up"
+	n.bridge.run(n.t, fmt.Sprintf(addPort, n.servers, ns))
 	ns.run(n.t, "ip address add "+address+"/24 dev eth0; ip link set eth0 up; ip route add default via "+gateway)
 	return ns, address
 }

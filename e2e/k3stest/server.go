@@ -65,7 +65,8 @@ func Binary(t testing.TB) string {
 	t.Helper()
 	binary, err := filepath.Abs(os.Getenv("KILN_TEST_K3S"))
 	if info, statErr := os.Stat(binary); err != nil || statErr != nil || info.IsDir() {
-		t.Fatal("set KILN_TEST_K3S to usr/lib/k3s/bin/k3s in an image's root, as scripts/extract-root unpacks it, or run `make e2e`")
+		t.Fatal("set KILN_TEST_K3S to usr/lib/k3s/bin/k3s in an image's root, " +
+			"as scripts/extract-root unpacks it, or run `make e2e`")
 	}
 	return binary
 }
@@ -95,7 +96,9 @@ func (n *Network) Server(name string) *Server {
 		s.check(os.RemoveAll(root))
 	})
 	s.check(errors.Join(
-		os.MkdirAll(s.DataDir, 0o755), os.MkdirAll(s.Path("/etc/rancher/k3s"), 0o755), os.Symlink(Binary(n.t), s.Path("kubectl")),
+		os.MkdirAll(s.DataDir, 0o755),
+		os.MkdirAll(s.Path("/etc/rancher/k3s"), 0o755),
+		os.Symlink(Binary(n.t), s.Path("kubectl")),
 	))
 	return s
 }

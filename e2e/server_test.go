@@ -10,7 +10,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -69,44 +68,75 @@ runcmd:
     END
 `
 
-const newSchedule = "etcd-snapshot-schedule-cron: \"15 3 * * *\"\n"
+const (
+	newSchedule = "etcd-snapshot-schedule-cron: \"15 3 * * *\"\n"
+	// fatalDropin passes kiln's checks, and ends k3s.
+	fatalDropin = newSchedule + "kubelet-arg: [max-pods=many]"
+)
 
-func TestLiveApply(t *testing.T) {
+// TestConfiguredServer has the scenarios that need a running cluster on one image.
+func TestConfiguredServer(t *testing.T) {
 	keys := newLateServer(t, map[string]string{"keys": testKey(t).Public()})
 	disk := filepath.Join(t.TempDir(), "data.qcow2")
 	command(t, "qemu-img", "create", "-q", "-f", "qcow2", disk, "256M")
 	n := boot(t, machine{
-		Image: quickstart(t, "vm-amd64"),
-		Files: map[string]string{"user-data": liveConfig, "meta-data": "instance-id: live\n"},
+		Image: closedImage(t),
+		Files: map[string]string{"user-data": liveConfig + ownTraefikConfig, "meta-data": "instance-id: live\n"},
 		Options: vm.Options{
 			NetOptions: []string{keys.option, "hostname=from-dhcp"},
 			Args: []string{
-				"-drive", "if=none,id=data,format=qcow2,file=" + vm.Escape(disk), "-device", "virtio-blk-pci,drive=data,serial=data,addr=0x10",
-				"-netdev", "user,id=second,restrict=on,ipv6=off,net=192.168.77.0/24", "-device", "virtio-net-pci,netdev=second,mac=52:54:00:00:00:02,addr=0x11,romfile=",
+				"-drive", "if=none,id=data,format=qcow2,file=" + vm.Escape(disk),
+				"-device", "virtio-blk-pci,drive=data,serial=data,addr=0x10",
+				"-netdev", "user,id=second,restrict=on,ipv6=off,net=192.168.77.0/24",
+				"-device", "virtio-net-pci,netdev=second,mac=52:54:00:00:00:02,addr=0x11,romfile=",
 			},
 		},
 	})
 	n.waitConsole(`cannot fetch SSH keys .* 503`)
 	keys.open.Store(true)
-	n.waitSSH()
-	n.awaitProven()
-	n.checkLiveHost()
 	c := n.cluster()
-	c.await("a running pod", "Running", "get", "pods", "-o", "jsonpath={.items[*].status.phase}")
+	n.subtest("manifests named like omitted components", func(t *testing.T) { n.keepOwnManifests(t, c) })
+	c.awaitClosedPods()
+	n.subtest("AppArmor and NetworkPolicy", func(t *testing.T) { checkIsolation(t, c) })
+	n.subtest("a CNI plugin can be installed", func(*testing.T) { n.installPlugin(c) })
+	n.awaitProven()
+	n.subtest("the host is as configured", n.checkLiveHost)
+	n.step("live apply", func(t *testing.T) { n.applyLive(t, c) })
+	n.step("events wake the daemon", func(*testing.T) {
+		// At rest it sleeps for minutes, so only an event can show these in time.
+		n.run("sudo ip address add 10.0.2.77/24 dev $(ip -o route get 10.0.2.2 | cut -d' ' -f3)")
+		n.awaitFile("the new address", statusFile, time.Minute, holds("10.0.2.77"))
+		n.run("sudo systemctl stop k3s")
+		n.awaitFile("k3s's stop", bannerFile, time.Minute, holds("server, stopped"))
+	})
+	n.step("all holds after a reboot with the key server down", func(t *testing.T) {
+		keys.open.Store(false)
+		n.rebootLive(t, c)
+	})
+	n.subtest("the daemon notices a leap of the clock", func(*testing.T) {
+		n.awaitProven()
+		n.run("sudo date -s '+40 days'")
+		n.awaitEvent("journalctl -b -q -u kiln-node", "the clock has leapt")
+	})
+}
+
+func (c cluster) awaitSchedule() {
+	c.t.Helper()
+	c.await("the new schedule", "15 3 * * *", "get", "node", "live", "-o",
+		`jsonpath={.metadata.annotations.k3s\.io/node-args}`)
+}
+
+func (n *node) applyLive(t *testing.T, c cluster) {
 	marks := []string{"get", "node", "live", "-o", "jsonpath=[{.metadata.labels.rack}{.spec.taints[*].key}]"}
 	c.await("the label and the taint", "[oneslow]", marks...)
-	arguments := []string{"get", "node", "live", "-o", `jsonpath={.metadata.annotations.k3s\.io/node-args}`}
-	processes := func() []string {
-		return strings.Fields(n.run("find /sys/fs/cgroup/kubepods.slice -name cgroup.procs -exec cat {} + 2>/dev/null; true"))
-	}
-	running := processes()
+	const processes = "find /sys/fs/cgroup/kubepods.slice -name cgroup.procs -exec cat {} + 2>/dev/null; true"
+	running := strings.Fields(n.run(processes))
 
 	// A change restarts k3s, and what was removed goes away.
 	before := n.k3sStart()
 	n.write("/tmp/next.yaml", newSchedule)
-	edited, err := strconv.ParseFloat(n.run("sudo sh -c 'cp /tmp/next.yaml "+liveDropin+"; read now idle </proc/uptime; echo $now'"), 64)
-	check(t, err)
-	c.await("the new schedule", "15 3 * * *", arguments...)
+	edited := n.number("sudo sh -c 'cp /tmp/next.yaml " + liveDropin + "; read now idle </proc/uptime; echo $now'")
+	c.awaitSchedule()
 	restarted := n.k3sStart()
 	t.Logf("from the edit to the new k3s process: %.1f s", restarted-edited)
 	if restarted == before || restarted-edited > 45 {
@@ -117,9 +147,7 @@ func TestLiveApply(t *testing.T) {
 
 	// Nor do a comment, a fault or a fixed setting restart it. Each report shows that the edit was seen.
 	n.write(liveDropin, "# at night\n"+newSchedule)
-	n.await("the comment", time.Minute, func() error {
-		return holds("90-mine.yaml:2")(n.try("sudo kiln-node explain --key etcd-snapshot-schedule-cron"))
-	})
+	n.awaitEvent("sudo kiln-node explain --key etcd-snapshot-schedule-cron", "90-mine.yaml:2")
 	n.write(liveDropin, newSchedule+"disable: ['']\n")
 	n.awaitBanner("error: " + liveDropin + ":2")
 	n.write(liveDropin, newSchedule+"cluster-init: true\n")
@@ -128,37 +156,35 @@ func TestLiveApply(t *testing.T) {
 		t.Errorf("k3s was restarted at %.1f s, and should have run since %.1f s", now, restarted)
 	}
 
-	deadly := newSchedule + "kubelet-arg: [max-pods=many]"
-	n.write(liveDropin, deadly)
+	n.write(liveDropin, fatalDropin)
 	n.awaitBanner("rolled back")
 	n.waitConsole("rolled back .* kubelet-arg")
 	n.awaitProven()
-	now := processes()
-	if kept := slices.DeleteFunc(slices.Clone(running), func(pid string) bool { return !slices.Contains(now, pid) }); len(kept) < 2 {
+	now := strings.Fields(n.run(processes))
+	kept := slices.DeleteFunc(slices.Clone(running), func(pid string) bool { return !slices.Contains(now, pid) })
+	if len(kept) < 2 {
 		t.Errorf("the containers' processes are %q, and were %q", now, running)
 	}
-	if restarts := c.kubectl("get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}"); strings.Trim(restarts, "0 ") != "" {
+	restarts := c.kubectl("get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}")
+	if strings.Trim(restarts, "0 ") != "" {
 		t.Errorf("the addon's containers were restarted %s times", restarts)
 	}
 	n.expect("kiln-node status", "rolled back")
-	t.Log(n.run("kiln-node status; grep -E 'VmRSS|RssAnon' /proc/$(systemctl show -P MainPID kiln-node)/status; journalctl -q -o short-monotonic -u kiln-node"))
+	t.Log(n.run(daemonMemoryScript + "; journalctl -q -o short-monotonic -u kiln-node"))
+}
 
-	// At rest the daemon sleeps for minutes, so only an event can show these in time.
-	n.run("sudo ip address add 10.0.2.77/24 dev $(ip -o route get 10.0.2.2 | cut -d' ' -f3)")
-	n.awaitEvent("cat /run/kiln/status.json", "10.0.2.77")
-	n.run("sudo systemctl stop k3s")
-	n.awaitEvent("cat /etc/issue", "server, stopped")
+const daemonMemoryScript = "grep -E 'VmRSS|RssAnon' /proc/$(systemctl show -P MainPID kiln-node)/status"
 
-	// All of it holds after a reboot, with the key server down again.
-	keys.open.Store(false)
+// rebootLive boots the node that applyLive has left on a rolled-back config.
+func (n *node) rebootLive(t *testing.T, c cluster) {
 	n.powerOff()
 	n.start(n.Options)
 	n.waitSSH()
 	n.awaitBanner("server, running")
-	n.checkLiveHost()
+	n.checkLiveHost(t)
 	n.expect("sudo cat /boot/config/last-boot.txt", "rolled back")
-	n.expect("sudo cat "+liveDropin, deadly)
-	c.await("the schedule", "15 3 * * *", arguments...)
+	n.expect("sudo cat "+liveDropin, fatalDropin)
+	c.awaitSchedule()
 	n.expect("sudo kiln-node explain --running", "15 3 * * *")
 	shown := n.run("sudo cat /boot/config/last-boot.txt /proc/$(systemctl show -P MainPID k3s)/cmdline; journalctl -q")
 	for line := range strings.Lines(n.console() + shown) {
@@ -166,20 +192,10 @@ func TestLiveApply(t *testing.T) {
 			t.Errorf("the token is shown: %s", line)
 		}
 	}
-
-	n.awaitProven()
-	n.run("sudo date -s '+40 days'")
-	n.awaitEvent("journalctl -b -q -u kiln-node", "the clock has leapt")
 }
 
-func (n *node) awaitEvent(script, want string) {
-	n.t.Helper()
-	n.await("the daemon notices: "+want, time.Minute, func() error { return holds(want)(n.try(script)) })
-}
-
-func (n *node) checkLiveHost() {
-	n.t.Helper()
-	for script, want := range map[string]string{
+func (n *node) checkLiveHost(*testing.T) {
+	n.expectAll(map[string]string{
 		"echo =$(hostname)=":                 "=live=",
 		"ip -4 -o address":                   "192.168.77.5/24",
 		"findmnt -n -o FSTYPE /mnt/data":     "ext4",
@@ -187,48 +203,42 @@ func (n *node) checkLiveHost() {
 		"sudo -u ann sudo id ann":            "(operators)",
 		"findmnt -n -o OPTIONS /boot/config": "ro,",
 		"kubectl get nodes -o name":          "node/live",
-	} {
-		n.expect(script, want)
-	}
+	})
 }
 
 // k3sStart returns when k3s's process began, in seconds from boot.
 func (n *node) k3sStart() float64 {
 	n.t.Helper()
-	microseconds, err := strconv.ParseFloat(n.run("systemctl show -P ExecMainStartTimestampMonotonic k3s"), 64)
-	check(n.t, err)
-	return microseconds / 1e6
+	return n.number("systemctl show -P ExecMainStartTimestampMonotonic k3s") / 1e6
 }
 
 // awaitProven waits until k3s's config has become the last good one.
 func (n *node) awaitProven() {
 	n.t.Helper()
-	n.await("a proven config", readyTimeout, func() error {
-		// Reading the file costs the emulated node less than running kiln-node.
-		out, err := n.try("sleep 3; cat /run/kiln/status.json")
+	n.awaitFile("a proven config", statusFile, readyTimeout, func(text string, err error) error {
 		var status struct{ K3s struct{ Proven bool } }
-		if err == nil && (json.Unmarshal([]byte(out), &status) != nil || !status.K3s.Proven) {
-			return fmt.Errorf("the status is %s", out)
+		if err == nil && (json.Unmarshal([]byte(text), &status) != nil || !status.K3s.Proven) {
+			return fmt.Errorf("the status is %s", text)
 		}
 		return err
 	})
 }
 
 func TestLateConfigURL(t *testing.T) {
-	seed := newLateServer(t, map[string]string{
+	source := newLateServer(t, map[string]string{
 		"meta-data": "instance-id: late\n",
 		"user-data": "hostname: late\nk3os: {server_url: 'https://10.0.2.101:6443', token: hunter2hunter2}\n",
 	})
 	n := boot(t, machine{
 		Image:   quickstart(t, "vm-amd64"),
 		Files:   map[string]string{"user-data": "k3os: {data_sources: ['http://10.0.2.100/']}\n"},
-		Options: vm.Options{NetOptions: []string{seed.option}},
+		Options: vm.Options{NetOptions: []string{source.option}},
 	})
 	n.waitSSH()
 	n.awaitBanner("503")
 	n.expect("kiln-node status", "waiting for the data source")
-	seed.open.Store(true)
-	n.await("an agent", bootTimeout, func() error { return holds("Starting k3s agent")(n.try("journalctl -q -u k3s")) })
+	source.open.Store(true)
+	n.awaitLog("k3s", "Starting k3s agent", bootTimeout)
 	n.expect("hostname", "late")
 	n.run("sudo test ! -e /var/lib/rancher/k3s/server/db")
 }
