@@ -2,6 +2,8 @@ PREFIX ?= /usr/local
 BOARD ?= vm-amd64
 # RUN picks end-to-end scenarios or benchmarks by name, as in: make e2e RUN=TestSmoke
 RUN ?= .
+# AGAIN=1 also runs the scenarios that have passed on this code.
+AGAIN ?=
 
 export PATH := $(PATH):/usr/sbin
 export CGO_ENABLED := 0
@@ -38,9 +40,10 @@ run: image ## Boot the quick start in QEMU
 	@scripts/need $(QEMU_$(GUEST_ARCH))
 	bin/kiln run $(IMAGE) --config examples/quickstart/config.yaml $(RUN_FLAGS)
 
-test: ## Run the tests that need neither k3s nor a VM
+test: ## Run the tests that need neither k3s nor a VM, and the concurrent ones under the race detector
 	@scripts/need $(JUDGES) $(call compiler,$(HOST_ARCH))
 	go test ./...
+	CGO_ENABLED=1 go test -race $$(scripts/concurrent-packages)
 
 lint: $(LINTER) ## Run go vet and golangci-lint on all code
 	go vet -tags e2e ./...
@@ -50,12 +53,10 @@ e2e-smoke: image ## Boot the quick start, use it, cut its power and boot it agai
 	@scripts/need $(E2E_TOOLS) $(QEMU_amd64)
 	go test -tags e2e -count 1 -timeout 40m -v -run '^TestSmoke$$' ./e2e
 
-e2e: image ## Run every scenario on real k3s, one at a time; needs root for its namespaces
+e2e: image ## Run the scenarios on real k3s that have not passed on this code; needs root for its namespaces
 	@scripts/need $(E2E_TOOLS) $(QEMU_amd64) $(QEMU_arm64) $(call compiler,arm64) u-boot-qemu
 	rm -rf .tools/root && mkdir -p .tools && scripts/extract-root $(IMAGE) .tools/root
-	KILN_TEST_K3S=$(CURDIR)/.tools/root/usr/lib/k3s/bin/k3s \
-		go test -tags e2e -count 1 -p 1 -timeout 8h -v -run '$(RUN)' \
-		$$(grep -rl '^//go:build.*e2e' --include '*_test.go' . | xargs -n1 dirname | sort -u)
+	KILN_TEST_K3S=$(CURDIR)/.tools/root/usr/lib/k3s/bin/k3s scripts/e2e $(if $(AGAIN),--again) '$(RUN)'
 
 bench: image ## Measure builds, sizes and boots; needs root for mkosi, and 20 GB of disk
 	@scripts/need $(E2E_TOOLS) $(QEMU_amd64) mmdebstrap
