@@ -3,9 +3,6 @@
 package main
 
 import (
-	"fmt"
-	"time"
-
 	"github.com/spf13/cobra"
 
 	"kiln/internal/cli"
@@ -13,7 +10,7 @@ import (
 	"kiln/overlay/node/upgrade"
 )
 
-func upgradeCommand() *cobra.Command {
+func upgradeCommand(m node.Machine) *cobra.Command {
 	var options upgrade.Request
 	cmd := &cobra.Command{
 		Use:   "upgrade REF|FILE",
@@ -25,7 +22,7 @@ once k3s is healthy on it. Otherwise the node comes back to this one by itself.`
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options.Source = args[0]
-			c, _, err := node.Upgrader(cmd.OutOrStdout())
+			c, _, err := m.Upgrader(cmd.OutOrStdout())
 			if err != nil {
 				return err
 			}
@@ -41,14 +38,14 @@ once k3s is healthy on it. Otherwise the node comes back to this one by itself.`
 	return cmd
 }
 
-func rollbackCommand() *cobra.Command {
+func rollbackCommand(m node.Machine) *cobra.Command {
 	var noReboot bool
 	cmd := &cobra.Command{
 		Use:   "rollback",
 		Short: "Go back to the image that ran before this one",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, _, err := node.Upgrader(cmd.OutOrStdout())
+			c, _, err := m.Upgrader(cmd.OutOrStdout())
 			if err != nil {
 				return err
 			}
@@ -59,14 +56,14 @@ func rollbackCommand() *cobra.Command {
 	return cmd
 }
 
-func resetCommand() *cobra.Command {
+func resetCommand(m node.Machine) *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "reset",
 		Short: "Erase the node's state, and reboot as a new node",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return node.Reset(cmd.Context(), cmd.OutOrStdout(), func() error {
+			return m.Reset(cmd.Context(), cmd.OutOrStdout(), func() error {
 				if yes {
 					return nil
 				}
@@ -76,20 +73,4 @@ func resetCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd
-}
-
-func bundleCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "bundle [FILE]",
-		Short: "Collect logs and state, with secrets masked, into a .tar.gz file",
-		Args:  cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			file := append(args, time.Now().Format("kiln-bundle-20060102-150405.tar.gz"))[0]
-			err := node.Bundle(cmd.Context(), file)
-			if err == nil {
-				fmt.Fprintln(cmd.OutOrStdout(), file)
-			}
-			return err
-		},
-	}
 }

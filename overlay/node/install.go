@@ -6,10 +6,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"slices"
 
-	"kiln/internal/cli"
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
@@ -19,11 +17,11 @@ import (
 	"kiln/overlay/node/sources"
 )
 
-// InstallRequest prints what the config asks of the installer, which calls it. There is no network yet.
-func InstallRequest(ctx context.Context, w io.Writer) error {
+// InstallRequest returns what the config asks of the installer, which calls it. There is no network yet.
+func InstallRequest(ctx context.Context) (layout.InstallRequest, error) {
 	image, err := manifest.Read(layout.ManifestFile)
 	if err != nil {
-		return err
+		return layout.InstallRequest{}, err
 	}
 	local := sources.Read("/")
 	fetched, unread := datasource.Load(ctx, datasource.Options{
@@ -50,5 +48,5 @@ func InstallRequest(ctx context.Context, w io.Writer) error {
 	if unread != nil && request.Device == "" {
 		request.Errors = append(request.Errors, diag.Printable(unread.Error()))
 	}
-	return cli.PrintJSON(w, request)
+	return request, nil
 }

@@ -1,71 +1,82 @@
 //go:build linux
 
-// Package node is what the kiln-node command does on a machine that has booted a kiln image.
+// Package node is what kiln-node does on a machine that has booted a kiln image. The Daemon reads the
+// config at boot and whenever it changes, sets up the host, and lets the supervisor run k3s once nothing
+// is left to wait for. The other commands are methods of Machine.
 package node
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
+	"os"
+	"os/exec"
 
-	"kiln/internal/cli"
-	"kiln/k3s"
-	"kiln/overlay/node/daemon"
+	"kiln/internal/layout"
+	"kiln/internal/manifest"
 	"kiln/overlay/node/host"
+	"kiln/overlay/node/service"
 )
 
-// Serve sets up the host from its config, runs k3s, and follows the config until ctx ends.
-func Serve(ctx context.Context) error { return daemon.Serve(ctx) }
+var (
+	errNeedsRoot = errors.New("this needs root; run it with sudo")
+	errNoDaemon  = errors.New("kiln-node.service is not running; see journalctl -u kiln-node")
+)
 
-// StopPods ends all containers and releases their mounts, once k3s has stopped.
-func StopPods() error { return host.StopPods() }
-
-// Status prints the state of the node.
-func Status(ctx context.Context, w io.Writer, asJSON bool) error {
-	r, err := daemon.Status(ctx)
-	if err != nil {
-		return err
-	}
-	if asJSON {
-		return cli.PrintJSON(w, r)
-	}
-	_, err = fmt.Fprint(w, r)
-	return err
+// Machine is a node, as the commands beside the daemon see it.
+type Machine struct {
+	// Root stands before every path. It is empty on a node.
+	Root string
+	// Privileged says that the caller is root.
+	Privileged bool
+	// Unit asks systemd about k3s.
+	Unit func(context.Context) (service.Unit, error)
+	// Output runs a program, and returns all that it prints.
+	Output func(ctx context.Context, argv ...string) ([]byte, error)
 }
 
-// ApplyOptions say what may be applied that otherwise is not.
-type ApplyOptions = daemon.ApplyOptions
-
-// Apply applies the config now, also one that was rolled back. It prints k3s's state to w and the
-// config's faults to faults.
-func Apply(ctx context.Context, w, faults io.Writer, options ApplyOptions) error {
-	r, err := daemon.Apply(ctx, options)
-	if err != nil {
-		return err
+// This returns the machine that the program runs on.
+func This() Machine {
+	return Machine{
+		Privileged: os.Geteuid() == 0,
+		Unit: func(ctx context.Context) (service.Unit, error) {
+			image, err := manifest.Read(layout.ManifestFile)
+			if err != nil {
+				return service.Unit{}, err
+			}
+			return (&service.K3s{Image: image}).Unit(ctx)
+		},
+		Output: func(ctx context.Context, argv ...string) ([]byte, error) {
+			return exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput()
+		},
 	}
-	fmt.Fprint(faults, r.Diagnostics)
-	fmt.Fprintln(w, "k3s is", r.K3s.Summary())
-	if r.Diagnostics.Err() != nil {
-		return cli.ErrReported
-	}
-	return nil
 }
 
-// Explain prints where each k3s setting comes from: in the config as it is written or, if running is
-// set, in the one that k3s runs on. If the two differ, it says so to notes.
-func Explain(w, notes io.Writer, running bool, options k3s.ExplainOptions) error {
-	inForce, notRunning := daemon.Config(true)
-	config, err := daemon.Config(false)
-	// If the two mean the same, the config as it is written has the files and lines of today.
-	earlier := notRunning == nil && (err != nil || len(k3s.Changed(inForce, config)) > 0)
-	switch {
-	case running && (earlier || notRunning != nil):
-		config, err = inForce, notRunning
-	case earlier && err == nil:
-		fmt.Fprintln(notes, "warning: k3s runs on an earlier config; see kiln-node status, and kiln-node explain --running")
+// booted returns what the machine has booted, to a caller who may change that or read its secrets.
+func (m Machine) booted() (boot layout.Boot, _ *manifest.Manifest, _ error) {
+	if !m.Privileged {
+		return boot, nil, errNeedsRoot
 	}
+	text, err := os.ReadFile(m.Root + layout.BootFile)
+	if err == nil {
+		err = json.Unmarshal(text, &boot)
+	}
+	if err != nil {
+		return boot, nil, fmt.Errorf("this machine has not booted a kiln image: %w", err)
+	}
+	image, err := manifest.Read(m.Root + layout.ManifestFile)
+	return boot, image, err
+}
+
+// Restore puts what the node keeps under /etc. The init runs it before systemd.
+func (m Machine) Restore(ctx context.Context) error {
+	if os.Getppid() != 1 {
+		return errors.New("only the init restores /etc; reboot instead")
+	}
+	image, err := manifest.Read(m.Root + layout.ManifestFile)
 	if err != nil {
 		return err
 	}
-	return config.Explain(w, options)
+	return (&host.Host{Root: m.Root, System: host.Linux{}, Persist: image.Persist}).Restore(ctx)
 }

@@ -9,12 +9,11 @@ import (
 
 	"kiln/internal/layout"
 	"kiln/k3s"
-	"kiln/overlay/node/daemon"
 )
 
 // Reset wipes the state at a reboot, if confirm returns nil.
-func Reset(ctx context.Context, w io.Writer, confirm func() error) error {
-	c, boot, err := Upgrader(w)
+func (m Machine) Reset(ctx context.Context, w io.Writer, confirm func() error) error {
+	c, boot, err := m.Upgrader(w)
 	if err != nil {
 		return err
 	}
@@ -28,7 +27,7 @@ func Reset(ctx context.Context, w io.Writer, confirm func() error) error {
 	if err := confirm(); err != nil {
 		return err
 	}
-	if err := daemon.WriteConfigFile(boot.ConfigDevice, layout.ResetMarker, nil); err != nil {
+	if err := writeConfigFile(boot.ConfigDevice, layout.ResetMarker, nil); err != nil {
 		return fmt.Errorf("cannot leave the marker on the config partition: %w", err)
 	}
 	return c.Reboot(ctx)

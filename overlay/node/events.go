@@ -1,6 +1,6 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
 	"context"
@@ -10,11 +10,13 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"kiln/internal/wait"
 )
 
 // follow keeps a source of events running until ctx ends. Events spare the loop from polling at rest.
 func follow(ctx context.Context, what string, source func(context.Context) error) {
-	for logged := ""; ctx.Err() == nil; pause(ctx, busyPause) {
+	for logged := ""; ctx.Err() == nil; wait.Sleep(ctx, busyPause) {
 		if err := source(ctx); ctx.Err() == nil && err.Error() != logged {
 			logged = err.Error()
 			log.Printf("cannot follow %s, so changes may show late: %v", what, err)
@@ -23,30 +25,30 @@ func follow(ctx context.Context, what string, source func(context.Context) error
 }
 
 // onAddressChange raises s whenever a link gains or loses an address.
-func (s signal) onAddressChange(ctx context.Context) error {
+func onAddressChange(ctx context.Context, s wait.Signal) error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
 	}
-	return s.onRead(ctx, fd, unix.ENOBUFS, func() error {
+	return onRead(ctx, s, fd, unix.ENOBUFS, func() error {
 		return unix.Bind(fd, &unix.SockaddrNetlink{Groups: unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
 	})
 }
 
 // onClockSet raises s whenever the wall clock is set, by a timer that never runs out.
-func (s signal) onClockSet(ctx context.Context) error {
+func onClockSet(ctx context.Context, s wait.Signal) error {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_REALTIME, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
 		return err
 	}
-	return s.onRead(ctx, fd, unix.ECANCELED, func() error {
+	return onRead(ctx, s, fd, unix.ECANCELED, func() error {
 		never := unix.ItimerSpec{Value: unix.NsecToTimespec(math.MaxInt64)}
 		return unix.TimerfdSettime(fd, unix.TFD_TIMER_ABSTIME|unix.TFD_TIMER_CANCEL_ON_SET, &never, nil)
 	})
 }
 
 // onRead takes over fd, and raises s for each read that succeeds or fails with the error news.
-func (s signal) onRead(ctx context.Context, fd int, news unix.Errno, subscribe func() error) error {
+func onRead(ctx context.Context, s wait.Signal, fd int, news unix.Errno, subscribe func() error) error {
 	file := os.NewFile(uintptr(fd), "events")
 	defer file.Close()
 	if err := subscribe(); err != nil {
@@ -55,7 +57,7 @@ func (s signal) onRead(ctx context.Context, fd int, news unix.Errno, subscribe f
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 	// The first raise covers what happened before the subscription.
 	for buffer := make([]byte, 8); ; {
-		s.raise()
+		s.Raise()
 		if _, err := file.Read(buffer); err != nil && !errors.Is(err, news) {
 			return err
 		}

@@ -1,19 +1,22 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
 	"context"
 	"testing"
+
+	"kiln/internal/wait"
 )
 
 // The kernel accepts both subscriptions from any user. TestLiveApply has the events themselves.
 func TestEventSourcesStartAndEnd(t *testing.T) {
-	s := make(signal, 1)
-	for name, source := range map[string]func(context.Context) error{"addresses": s.onAddressChange, "clock": s.onClockSet} {
+	s := wait.NewSignal()
+	sources := map[string]func(context.Context, wait.Signal) error{"addresses": onAddressChange, "clock": onClockSet}
+	for name, source := range sources {
 		ctx, cancel := context.WithCancel(t.Context())
 		ended := make(chan error)
-		go func() { ended <- source(ctx) }()
+		go func() { ended <- source(ctx, s) }()
 		select {
 		case err := <-ended:
 			t.Fatalf("%s: %v", name, err)

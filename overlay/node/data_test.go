@@ -1,23 +1,18 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
-	"context"
 	"os"
 	"strings"
 	"testing"
 
-	"kiln/overlay/config/plan"
 	"kiln/overlay/node/datasource"
 )
 
 // withDataSources reads the real data sources of the node's folder, from which no cloud can be asked.
 func (n *node) withDataSources() *node {
-	n.load = func(ctx context.Context, o datasource.Options) ([]plan.Source, error) {
-		o.Root, o.Dir = n.Root, n.Root+"/var/lib/kiln/datasource"
-		return datasource.Load(ctx, o)
-	}
+	n.load = datasource.Load
 	return n
 }
 

@@ -1,6 +1,6 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
 	"slices"
@@ -9,8 +9,7 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/internal/store"
-	"kiln/k3s"
-	"kiln/overlay/config/cloudconfig"
+	"kiln/overlay/config"
 	"kiln/overlay/config/plan"
 )
 
@@ -22,7 +21,7 @@ func (d *Daemon) hostPlan(all []plan.Source, latest *plan.Plan) *plan.Plan {
 	// Faults in k3s's own files say nothing of the host.
 	faulty := map[string]bool{}
 	for _, fault := range latest.Diagnostics {
-		if fault.Severity == diag.Error && !isK3sFile(fault.File) {
+		if fault.Severity == diag.Error && !d.isK3sFile(fault.File) {
 			faulty[fault.File] = true
 		}
 	}
@@ -32,7 +31,7 @@ func (d *Daemon) hostPlan(all []plan.Source, latest *plan.Plan) *plan.Plan {
 		d.note(store.Load(d.path(lastSourcesFile), &sources))
 	}
 	if sources != nil {
-		last := cloudconfig.Translate(sources, d.image)
+		last := config.Translate(sources, d.image)
 		if d.supervisor.Current != nil && (latest.K3sWaits() || d.unread != nil) {
 			// Whoever is mending the config may also be adding the key that lets them in.
 			for _, key := range latest.Users[0].Keys {
@@ -43,7 +42,7 @@ func (d *Daemon) hostPlan(all []plan.Source, latest *plan.Plan) *plan.Plan {
 			last.RevokedKeys = append(last.RevokedKeys, latest.RevokedKeys...)
 			return last
 		}
-		kept := keepMissing(&p, last, faulty)
+		kept := d.keepMissing(&p, last, faulty)
 		if mixed = len(kept) > 0; mixed && len(faulty) > 0 {
 			d.faults.Warnf(diag.Pos{}, "these stay as they were until the config's errors are mended: %s",
 				strings.Join(kept, ", "))
@@ -57,14 +56,14 @@ func (d *Daemon) hostPlan(all []plan.Source, latest *plan.Plan) *plan.Plan {
 
 // keepMissing gives p what it may lack only because what is at fault is left out, and names that.
 // faulty holds the sources that have errors.
-func keepMissing(p, last *plan.Plan, faulty map[string]bool) (kept []string) {
+func (d *Daemon) keepMissing(p, last *plan.Plan, faulty map[string]bool) (kept []string) {
 	written := map[string]bool{}
 	for _, file := range p.Files {
 		written[file.Path] = true
 	}
 	for _, file := range last.Files {
 		// Sources merge into one interface, so a fault in any of them can drop it.
-		if !written[file.Path] && !isK3sFile(file.Path) && (faulty[file.At.File] || file.OfNetwork()) {
+		if !written[file.Path] && !d.isK3sFile(file.Path) && (faulty[file.At.File] || file.OfNetwork()) {
 			p.Files, kept = append(p.Files, file), append(kept, file.Path)
 		}
 	}
@@ -79,4 +78,4 @@ func keepMissing(p, last *plan.Plan, faulty map[string]bool) (kept []string) {
 	return kept
 }
 
-func isK3sFile(name string) bool { return strings.HasPrefix(name, k3s.ConfigDir+"/") }
+func (d *Daemon) isK3sFile(name string) bool { return strings.HasPrefix(name, d.dist.ConfigDir+"/") }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
 	"context"
@@ -43,7 +43,7 @@ func (d *Daemon) startCommands(ctx context.Context, phases ...plan.Phase) {
 			faults = append(faults, d.host.RunCommands(ctx, p, phase)...)
 		}
 		outcome <- faults
-		d.wake()
+		d.wake.Raise()
 	})
 }
 
@@ -54,8 +54,8 @@ func (d *Daemon) endCommands(ctx context.Context, faults diag.List) {
 	d.commands.faults = nil
 }
 
-// tendCommands starts the commands that k3s has to wait for, if they may start, and reports whether it must wait.
-func (d *Daemon) tendCommands(ctx context.Context, mayStart bool) (running bool) {
+// runDueCommands starts the commands that k3s has to wait for, if they may start, and reports whether it must wait.
+func (d *Daemon) runDueCommands(ctx context.Context, mayStart bool) (running bool) {
 	select {
 	case faults := <-d.commands.faults:
 		d.endCommands(ctx, faults)
@@ -80,7 +80,8 @@ func (d *Daemon) noteRename() {
 
 func configuredName(p *plan.Plan) string {
 	for _, file := range p.Files {
-		if words := strings.Fields(string(file.Content)); file.Path == "/etc/hostname" && p.Hostname == "" && len(words) == 1 {
+		words := strings.Fields(string(file.Content))
+		if file.Path == "/etc/hostname" && p.Hostname == "" && len(words) == 1 {
 			return words[0]
 		}
 	}

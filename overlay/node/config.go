@@ -1,12 +1,11 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
@@ -15,8 +14,10 @@ import (
 	"kiln/internal/store"
 	"kiln/internal/yamldoc"
 	"kiln/k3s"
-	"kiln/overlay/config/cloudconfig"
+	"kiln/k3s/resolve"
+	"kiln/overlay/config"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/host/kept"
 	"kiln/overlay/node/sources"
 	"kiln/overlay/node/supervisor"
 )
@@ -38,12 +39,12 @@ func (d *Daemon) reload(ctx context.Context, force bool) {
 	// The translation alone judges what a fault means for k3s, so it is told of all that cannot be read.
 	unreadable := slices.Concat(d.bootFaults, local.Faults)
 	if err != nil {
-		unreadable.Add(diag.Pos{File: k3s.DropinDir}, err)
+		unreadable.Add(diag.Pos{File: d.dist.DropinDir()}, err)
 	}
 	for _, fault := range unreadable {
 		all = append(all, plan.Source{Name: fault.File, Err: fault})
 	}
-	p := cloudconfig.Translate(all, d.image, onDisk...)
+	p := config.Translate(all, d.image, onDisk...)
 	d.faults = slices.Concat(data.warnings, p.Diagnostics, p.CheckLogin(diag.Pos{}))
 	if p.K3sWaits() && d.supervisor.Current != nil {
 		d.faults.Warnf(diag.Pos{}, "k3s cannot start on this config, so the last valid one stays in force")
@@ -57,7 +58,7 @@ func (d *Daemon) reload(ctx context.Context, force bool) {
 	var setup *supervisor.Setup
 	if !p.K3sWaits() && d.unread == nil {
 		setup = supervisor.NewSetup(p.K3s.Config, name, d.readRegistries())
-		d.note(store.Mirror(d.path(k3s.DropinDir), k3s.DropinPrefix+"*", p.K3s.Dropins, 0o600))
+		d.note(store.Mirror(d.path(d.dist.DropinDir()), k3s.DropinPrefix+"*", p.K3s.Dropins, 0o600))
 	}
 	d.supervisor.Want(setup, force)
 
@@ -80,19 +81,20 @@ func (d *Daemon) note(err error) {
 
 // handWritten returns k3s's config files, less those that an earlier config wrote: they follow the new one.
 func (d *Daemon) handWritten() ([]k3s.File, error) {
-	files, err := k3s.ReadFiles(d.path(k3s.ConfigDir))
+	files, err := resolve.ReadFiles(d.dist, d.path(d.dist.ConfigDir))
 	for i := range files {
-		files[i].Edit = d.host.Edit(files[i].Path)
+		files[i].Edit = kept.Edit(d.host.Root, files[i].Path)
 	}
 	return slices.DeleteFunc(files, func(f k3s.File) bool {
-		return strings.HasPrefix(f.Path, k3s.DropinDir+"/"+k3s.DropinPrefix) || f.Edit == nil && d.host.Wrote(f.Path, f.Data)
+		isDropin := strings.HasPrefix(f.Path, d.dist.DropinDir()+"/"+k3s.DropinPrefix)
+		return isDropin || f.Edit == nil && d.host.Wrote(f.Path, f.Data)
 	}), err
 }
 
 // readRegistries returns registries.yaml, whether the host has just written it or somebody else has.
 // The translation has checked it.
 func (d *Daemon) readRegistries() []byte {
-	text, err := yamldoc.ReadFile(d.path(k3s.RegistriesFile))
+	text, err := yamldoc.ReadFile(d.path(d.dist.RegistriesFile()))
 	if err == nil {
 		text, err = yamldoc.Text(text)
 	}
@@ -111,30 +113,4 @@ func sourceNames(all []plan.Source, onDisk []k3s.File) []string {
 		names = append(names, file.Path)
 	}
 	return names
-}
-
-// Running returns what k3s was last started on, or nil.
-func Running() (*supervisor.Setup, error) { return supervisor.Running(supervisorFile) }
-
-// Config returns the k3s config that the sources ask for or, if running is set, the one that k3s runs on.
-func Config(running bool) (*k3s.Config, error) {
-	var config *k3s.Config
-	var err error
-	if running {
-		var setup *supervisor.Setup
-		if setup, err = Running(); setup != nil {
-			config = setup.Config
-		}
-	} else {
-		err = store.Load(wantedFile, &config)
-	}
-	switch {
-	case errors.Is(err, os.ErrPermission):
-		return nil, errNeedsRoot
-	case err == nil && config == nil && running:
-		return nil, errors.New("k3s has not been started yet")
-	case err == nil && config == nil:
-		return nil, errNoDaemon
-	}
-	return config, err
 }

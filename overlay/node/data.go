@@ -1,6 +1,6 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
 	"context"
@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"kiln/internal/diag"
-	"kiln/overlay/config/cloudconfig"
+	"kiln/internal/wait"
+	"kiln/overlay/config"
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/datasource"
 	"kiln/overlay/node/sources"
@@ -34,7 +35,7 @@ type dataSource struct {
 	// changed is called, from another goroutine, when there is a new reading.
 	changed func()
 	// online is raised while the node has an address.
-	online signal
+	online wait.Signal
 
 	// local are the sources that the node's own disk names. options.Named also has those that they name.
 	local []string
@@ -51,7 +52,7 @@ func (d *Daemon) followData(ctx context.Context, local *sources.Local) reading {
 	image := d.image
 	d.data.options.Cmdline, d.data.options.Settled = local.Cmdline, d.supervisor.Current != nil
 	return d.data.follow(ctx, func(fetched []plan.Source) *plan.Plan {
-		return cloudconfig.Translate(local.With(fetched), image)
+		return config.Translate(local.With(fetched), image)
 	})
 }
 

@@ -1,9 +1,8 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,20 +13,12 @@ import (
 
 	"kiln/internal/layout"
 	"kiln/overlay/node/report"
-	"kiln/overlay/node/service"
-	"kiln/overlay/node/supervisor"
-	"kiln/overlay/node/upgrade"
 )
 
 // controlSocket lies in a folder that only root can enter.
 const (
 	controlDir    = layout.RunDir + "/control"
 	controlSocket = controlDir + "/socket"
-)
-
-var (
-	errNeedsRoot = errors.New("this needs root; run it with sudo")
-	errNoDaemon  = errors.New("kiln-node.service is not running; see journalctl -u kiln-node")
 )
 
 // ApplyOptions say what may be applied that otherwise is not.
@@ -44,11 +35,11 @@ type request struct {
 	answer chan report.Report
 }
 
-func listen(ctx context.Context) (<-chan request, error) {
-	if err := errors.Join(os.RemoveAll(controlDir), os.MkdirAll(controlDir, 0o700)); err != nil {
+func listen(ctx context.Context, root string) (<-chan request, error) {
+	if err := errors.Join(os.RemoveAll(root+controlDir), os.MkdirAll(root+controlDir, 0o700)); err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("unix", controlSocket)
+	listener, err := net.Listen("unix", root+controlSocket)
 	if err != nil {
 		return nil, err
 	}
@@ -80,8 +71,8 @@ func accept(ctx context.Context, listener net.Listener) <-chan request {
 }
 
 // Apply has the daemon apply the config now, and returns its report once any restart has begun.
-func Apply(ctx context.Context, options ApplyOptions) (r report.Report, err error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", controlSocket)
+func (m Machine) Apply(ctx context.Context, options ApplyOptions) (r report.Report, err error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", m.Root+controlSocket)
 	if errors.Is(err, fs.ErrPermission) {
 		return r, errNeedsRoot
 	} else if err != nil {
@@ -94,30 +85,6 @@ func Apply(ctx context.Context, options ApplyOptions) (r report.Report, err erro
 	}
 	if err := json.NewDecoder(conn).Decode(&r); err != nil {
 		return r, fmt.Errorf("kiln-node.service gave no answer: %w", err)
-	}
-	return r, nil
-}
-
-// Status returns the daemon's last report.
-func Status(ctx context.Context) (r report.Report, err error) {
-	text, err := os.ReadFile(statusFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return r, errNoDaemon
-	} else if err != nil {
-		return r, err
-	}
-	if err := json.Unmarshal(text, &r); err != nil {
-		return r, err
-	}
-	r.Upgrade.Phase = cmp.Or(upgrade.Phase(layout.RunDir), r.Upgrade.Phase)
-	// The daemon may be busy, or stopped.
-	if r.K3s.State == supervisor.StateRunning {
-		if unit, err := new(service.K3s).Unit(ctx); err == nil && !unit.Active {
-			r.K3s.State, r.K3s.Proven = supervisor.StateStarting, false
-			if unit.Stopped {
-				r.K3s.State = supervisor.StateStopped
-			}
-		}
 	}
 	return r, nil
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
 	"math/rand/v2"
@@ -10,7 +10,8 @@ import (
 	"testing"
 
 	"kiln/k3s"
-	"kiln/overlay"
+	"kiln/overlay/config"
+	"kiln/overlay/config/plan"
 	"kiln/overlay/config/preview"
 	"kiln/overlay/node/host/hosttest"
 )
@@ -37,7 +38,7 @@ var keyForms = [][]string{
 		"write_files: [{path: /etc/motd, content: hi}]", "write_files:\n" + smallFault, "write_files: [{content: hi}]",
 		"write_files: [{path: " + registriesFile + ", content: 'mirrors: ['}]",
 		"write_files: [{path: " + registriesFile + ", content: 'mirrors: {docker.io: {}}'}]",
-		"write_files: [{path: " + k3s.ConfigFile + ", content: 'tls-san: b'}]",
+		"write_files: [{path: " + k3s.K3s.ConfigFile() + ", content: 'tls-san: b'}]",
 	},
 	{"no_such_key: 1", "serverurl: https://192.0.2.1:6443"},
 }
@@ -57,7 +58,7 @@ func TestNodeAgreesWithTranslate(t *testing.T) {
 	seen := map[outcome]bool{}
 	for range 120 {
 		n, shown := newNode(t, ""), ""
-		var sources []overlay.Source
+		var sources []plan.Source
 		for i, name := range []string{configFile, stateConfig} {
 			text := []string{keyConfig, ""}[i]
 			for _, forms := range keyForms {
@@ -69,24 +70,26 @@ func TestNodeAgreesWithTranslate(t *testing.T) {
 				text += "unclosed: ["
 			}
 			n.Write(name, text)
-			sources, shown = append(sources, overlay.Source{Name: name, Data: []byte(text)}), shown+name+":\n"+text+"\n"
+			sources = append(sources, plan.Source{Name: name, Data: []byte(text)})
+			shown += name + ":\n" + text + "\n"
 		}
 		var onDisk []k3s.File
 		for _, form := range fileForms {
 			if text := pick(form.texts); random.IntN(6) == 0 {
 				n.Write(form.path, text)
-				onDisk, shown = append(onDisk, k3s.File{Path: form.path, Data: []byte(text)}), shown+form.path+":\n"+text+"\n"
+				onDisk = append(onDisk, k3s.File{Path: form.path, Data: []byte(text)})
+				shown += form.path + ":\n" + text + "\n"
 			}
 		}
 		n.powerOn()
-		translation := overlay.Translate(sources, n.image, onDisk...)
-		waits := translation.Summary(false).(preview.Summary).Waits
+		translation := config.Translate(sources, n.image, onDisk...)
+		waits := preview.Of(translation, false).Waits
 		seen[outcome{translation.Diagnostics.Err() != nil, waits}] = true
 		switch current := n.supervisor.Current; {
 		case waits != (current == nil):
-			t.Errorf("translate says that k3s waits: %t, for\n%s\nThe node says:\n%s", waits, shown, n.shown)
-		case !waits && len(k3s.Changed(translation.K3s, current.Config)) > 0:
-			t.Errorf("the node differs in %q, for\n%s", k3s.Changed(translation.K3s, current.Config), shown)
+			t.Errorf("translate says that k3s waits: %t, for\n%s\nThe node says:\n%s", waits, shown, n.shown())
+		case !waits && len(k3s.Changed(translation.K3s.Config, current.Config)) > 0:
+			t.Errorf("the node differs in %q, for\n%s", k3s.Changed(translation.K3s.Config, current.Config), shown)
 		case !strings.Contains(n.Read(keysFile), key):
 			t.Errorf("the owner has no key, for\n%s", shown)
 		}

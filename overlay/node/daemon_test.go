@@ -1,6 +1,6 @@
 //go:build linux
 
-package daemon
+package node
 
 import (
 	"context"
@@ -21,40 +21,38 @@ import (
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/addons/status"
 	"kiln/overlay/node/datasource"
-	"kiln/overlay/node/host"
 	"kiln/overlay/node/host/hosttest"
 	"kiln/overlay/node/nettrial"
 	"kiln/overlay/node/report"
+	"kiln/overlay/node/route"
 	"kiln/overlay/node/supervisor"
 	"kiln/overlay/node/upgrade"
 )
 
 const (
-	configFile     = "/boot/config/config.yaml"
-	dropinFile     = k3s.DropinDir + "/90-mine.yaml"
-	linkFile       = "/etc/systemd/network/10-kiln-eth0.network"
-	registriesFile = k3s.RegistriesFile
-	keysFile       = "/etc/ssh/authorized_keys.d/rancher"
-	key            = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4 test"
-	keyConfig      = "ssh_authorized_keys: [" + key + "]\n"
+	configFile = "/boot/config/config.yaml"
+	linkFile   = "/etc/systemd/network/10-kiln-eth0.network"
+	keysFile   = "/etc/ssh/authorized_keys.d/rancher"
+	key        = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4 test"
+	keyConfig  = "ssh_authorized_keys: [" + key + "]\n"
 )
+
+var dropinFile, registriesFile = k3s.K3s.DropinDir() + "/90-mine.yaml", k3s.K3s.RegistriesFile()
 
 // node is a Daemon on a folder, with a k3s that is healthy unless its token is wrong.
 type node struct {
 	*Daemon
 	*hosttest.System
-	t       *testing.T
-	now     time.Time
-	ip      string
-	load    loadFunc
-	fetched signal
+	t    *testing.T
+	now  time.Time
+	ip   string
+	load loadFunc
 	// cutOff is an address in the network config from which nobody is reached.
 	cutOff string
 	// hurried lets time pass while commands run.
 	hurried bool
 	// starts holds the role, name and tls-san of each start.
 	starts []string
-	shown  report.Report
 }
 
 func (n *node) Start(_ context.Context, s *supervisor.Setup) error {
@@ -73,7 +71,11 @@ func (*node) LastError(context.Context, *supervisor.Setup) string { return "" }
 
 func (*node) JoinError(context.Context, *supervisor.Setup) string { return "" }
 
-func (n *node) probe(context.Context) nettrial.Reach {
+func (*node) Findings() ([]status.Addon, diag.List) { return nil, nil }
+
+func (n *node) shown() report.Report { return n.publisher.last }
+
+func (n *node) probe(context.Context, []string) nettrial.Reach {
 	if n.cutOff != "" && strings.Contains(n.Read(linkFile), n.cutOff) {
 		return nil
 	}
@@ -81,7 +83,7 @@ func (n *node) probe(context.Context) nettrial.Reach {
 }
 
 func newNode(t *testing.T, config string) *node {
-	n := &node{System: hosttest.New(t), t: t, now: time.Unix(1e9, 0), ip: "10.0.0.2", fetched: make(signal, 1)}
+	n := &node{System: hosttest.New(t), t: t, now: time.Unix(1e9, 0), ip: "10.0.0.2"}
 	n.load = func(context.Context, datasource.Options) ([]plan.Source, error) { return nil, nil }
 	n.Write("/proc/net/route", "eth0\t00000000\t0100000A\t0003\t0\t0\t1024\t00000000\t0\t0\t0\n")
 	n.Write(configFile, config)
@@ -90,22 +92,16 @@ func newNode(t *testing.T, config string) *node {
 
 func (n *node) powerOn() *node {
 	n.Reboot()
-	h := &host.Host{Root: n.Root, System: n.System, Persist: []string{k3s.ConfigDir}}
-	n.Daemon = &Daemon{
-		host: h, router: host.Router{Host: h}, began: n.now,
-		image: &manifest.Manifest{Components: k3s.ComponentNames()},
-		data:  &dataSource{load: n.load, changed: n.fetched.raise, online: make(signal, 1)},
-		links: func() []host.Link {
-			return []host.Link{{Name: "eth0", Addresses: []netip.Addr{netip.MustParseAddr(n.ip)}}}
+	slots := &upgrade.Node{StateDir: n.Root + layout.StateDir, RunDir: n.Root + layout.RunDir}
+	n.Daemon = NewDaemon(Parts{
+		Root: n.Root, System: n.System, K3s: n, Guard: upgrade.NewGuard(slots, func(string) {}),
+		Image: &manifest.Manifest{Components: k3s.K3s.ComponentNames(), Persist: []string{k3s.K3s.ConfigDir}},
+		Probe: n.probe, Load: n.load,
+		Links: func() []route.Link {
+			return []route.Link{{Name: "eth0", Addresses: []netip.Addr{netip.MustParseAddr(n.ip)}}}
 		},
-		findings: func() ([]status.Addon, diag.List) { return nil, nil },
-		publish:  func(r report.Report) { n.shown = r },
-		wake:     func() {},
-		network:  nettrial.New(h.Root+networkFile, n.probe),
-		guard:    &guard{node: &upgrade.Node{StateDir: h.Root + layout.StateDir, RunDir: h.Root + layout.RunDir}},
-	}
-	n.supervisor, n.memoryFault = supervisor.New(n, n.path(supervisorFile), false)
-	n.supervisor.Root = n.Root
+	})
+	n.began = n.now
 	n.apply(false)
 	return n
 }
@@ -129,8 +125,9 @@ func (n *node) edit(path, text string) {
 // expect checks a part of the report, and the starts since the last call.
 func (n *node) expect(shown string, starts ...string) {
 	n.t.Helper()
-	if !slices.Equal(n.starts, starts) || !strings.Contains(n.shown.String(), shown) || strings.Contains(n.shown.String(), "hunter2") {
-		n.t.Errorf("k3s was started as %q, want %q and %q in:\n%s", n.starts, starts, shown, n.shown)
+	text := n.shown().String()
+	if !slices.Equal(n.starts, starts) || !strings.Contains(text, shown) || strings.Contains(text, "hunter2") {
+		n.t.Errorf("k3s was started as %q, want %q and %q in:\n%s", n.starts, starts, shown, n.shown())
 	}
 	n.starts = nil
 }
@@ -150,7 +147,7 @@ func TestBrokenAgentWaitsAndLetsItsOwnerIn(t *testing.T) {
 	n.Expect(keysFile, key+"\n")
 	n.edit(configFile, n.Read(configFile)+"  server_url: https://10.0.0.1:6443\n")
 	n.expect("running", "agent n1")
-	dropins, _ := os.ReadDir(n.path(k3s.DropinDir))
+	dropins, _ := os.ReadDir(n.path(k3s.K3s.DropinDir()))
 	if info, err := dropins[0].Info(); err != nil || info.Mode() != 0o600 {
 		t.Errorf("the drop-in is %v, %v", info, err)
 	}
@@ -186,7 +183,9 @@ func TestHandWrittenFiles(t *testing.T) {
 }
 
 func TestSavingAnotherWayRestartsNothing(t *testing.T) {
-	texts := map[string]string{configFile: "hostname: n1\n", dropinFile: "tls-san:\n  - a\n", registriesFile: "mirrors:\n  docker.io: {}\n"}
+	texts := map[string]string{
+		configFile: "hostname: n1\n", dropinFile: "tls-san:\n  - a\n", registriesFile: "mirrors:\n  docker.io: {}\n",
+	}
 	n := newNode(t, "")
 	for path, text := range texts {
 		n.Write(path, text)
@@ -198,7 +197,7 @@ func TestSavingAnotherWayRestartsNothing(t *testing.T) {
 	} {
 		for path, text := range texts {
 			n.edit(path, save(text))
-			if err := n.shown.Diagnostics.Err(); err != nil {
+			if err := n.shown().Diagnostics.Err(); err != nil {
 				t.Error(err)
 			}
 		}
@@ -207,7 +206,7 @@ func TestSavingAnotherWayRestartsNothing(t *testing.T) {
 }
 
 func TestDroppedWriteFileLeavesK3s(t *testing.T) {
-	n := newNode(t, "hostname: n1\nwrite_files: [{path: "+k3s.ConfigFile+", content: 'tls-san: a'}]").powerOn()
+	n := newNode(t, "hostname: n1\nwrite_files: [{path: "+k3s.K3s.ConfigFile()+", content: 'tls-san: a'}]").powerOn()
 	n.edit(configFile, "hostname: n1")
 	n.expect("running", "server n1 a", "server n1")
 }
@@ -249,7 +248,8 @@ func TestLateDataSourceGivesAnAgent(t *testing.T) {
 		} else if !up.Load() {
 			return drive, errors.New("no answer")
 		}
-		return append(drive, plan.Source{Name: "URL", Data: []byte("k3os: {server_url: 'https://10.0.0.1:6443', token: hunter2}\nbootcmd: [echo x >>log]")}), nil
+		const served = "k3os: {server_url: 'https://10.0.0.1:6443', token: hunter2}\nbootcmd: [echo x >>log]"
+		return append(drive, plan.Source{Name: "URL", Data: []byte(served)}), nil
 	}
 	n.powerOn().expect("waiting for the data source: no answer")
 	up.Store(true)
@@ -262,7 +262,8 @@ func TestLateDataSourceGivesAnAgent(t *testing.T) {
 }
 
 func TestCommandsRunBeforeK3sAndMayConfigureIt(t *testing.T) {
-	n := newNode(t, "hostname: n1\nrun_cmd: ['mkdir -p ."+k3s.DropinDir+"; echo tls-san: a >."+dropinFile+"']").powerOn()
+	command := "mkdir -p ." + k3s.K3s.DropinDir() + "; echo tls-san: a >." + dropinFile
+	n := newNode(t, "hostname: n1\nrun_cmd: ['"+command+"']").powerOn()
 	n.expect("running", "server n1 a")
 }
 

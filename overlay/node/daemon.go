@@ -1,0 +1,120 @@
+//go:build linux
+
+package node
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"kiln/internal/diag"
+	"kiln/internal/layout"
+	"kiln/internal/manifest"
+	"kiln/internal/wait"
+	"kiln/k3s"
+	"kiln/overlay/config/plan"
+	"kiln/overlay/node/addons/status"
+	"kiln/overlay/node/datasource"
+	"kiln/overlay/node/host"
+	"kiln/overlay/node/nettrial"
+	"kiln/overlay/node/route"
+	"kiln/overlay/node/supervisor"
+	"kiln/overlay/node/upgrade"
+)
+
+// Daemon is the state of the loop. Only the loop's goroutine uses it.
+type Daemon struct {
+	host       *host.Host
+	image      *manifest.Manifest
+	dist       *k3s.Distribution
+	boot       layout.Boot
+	k3s        Service
+	supervisor *supervisor.Supervisor
+	data       *dataSource
+	network    *nettrial.Trial
+	router     route.Router
+	links      func() []route.Link
+	publisher  publisher
+	guard      *upgrade.Guard
+	// holdChanged is called when the hold of an upgrade has ended, or waits for something else.
+	holdChanged func()
+	// wake has the loop take a step, and fetched has it reload first.
+	wake, fetched wait.Signal
+
+	// plan is what the host is set up by, which is not the latest if that is at fault.
+	plan     *plan.Plan
+	sources  []string
+	hostname string
+	unread   error
+
+	// recordFault says why the supervisor's record cannot be read. Without it, nothing would stop a
+	// change that cannot be taken back.
+	recordFault error
+
+	bootFaults, faults, hostFaults, commandFaults diag.List
+
+	began, lastStep, lastMount time.Time
+	commands                   commandRun
+	mountFault                 error
+	// address is the one that k3s took at its start.
+	address string
+}
+
+// Service is k3s, as the daemon runs it.
+type Service interface {
+	supervisor.Service
+	// Findings returns the states of the addons, and the faults met since k3s was last started.
+	Findings() ([]status.Addon, diag.List)
+}
+
+// Parts are what a daemon acts through. Serve takes those of this machine, and tests their own.
+type Parts struct {
+	// Root stands before every path. It is empty on a node.
+	Root   string
+	System host.System
+	Boot   layout.Boot
+	Image  *manifest.Manifest
+	Guard  *upgrade.Guard
+	K3s    Service
+	// Started says that k3s has been started in this boot, by an earlier daemon.
+	Started bool
+	Links   func() []route.Link
+	// Probe finds out whom the node reaches, these servers among them.
+	Probe func(ctx context.Context, servers []string) nettrial.Reach
+	// Load reads the data sources.
+	Load func(context.Context, datasource.Options) ([]plan.Source, error)
+}
+
+// NewDaemon returns a daemon that has done nothing yet.
+func NewDaemon(p Parts) *Daemon {
+	d := &Daemon{
+		image: p.Image, dist: k3s.Of(p.Image), boot: p.Boot, k3s: p.K3s, links: p.Links, guard: p.Guard,
+		router:      route.Router{Root: p.Root, Run: p.System.Run},
+		publisher:   publisher{root: p.Root, system: p.System, device: p.Boot.ConfigDevice},
+		holdChanged: func() {}, wake: wait.NewSignal(), fetched: wait.NewSignal(),
+	}
+	d.host = &host.Host{Root: p.Root, System: p.System, Persist: p.Image.Persist, KeysTried: d.wake.Raise}
+	d.network = nettrial.New(d.path(networkFile), func(ctx context.Context) nettrial.Reach {
+		return p.Probe(ctx, d.servers())
+	})
+	d.data = &dataSource{
+		load: p.Load, changed: d.fetched.Raise, online: wait.NewSignal(),
+		options: datasource.Options{Root: p.Root, Dir: d.path(layout.DataSourceDir), Client: d.host.Client()},
+	}
+	d.supervisor, d.recordFault = supervisor.New(p.K3s, d.path(supervisorFile), p.Started)
+	d.supervisor.Root = p.Root
+	return d
+}
+
+func (d *Daemon) path(name string) string { return d.host.Root + name }
+
+// servers returns the one that k3s has joined and the one that it is to, which may move along with the network.
+func (d *Daemon) servers() []string {
+	var servers []string
+	for _, setup := range []*supervisor.Setup{d.supervisor.Current, d.supervisor.Target()} {
+		if setup != nil {
+			servers = append(servers, setup.Config.JoinURL())
+		}
+	}
+	return slices.Compact(servers)
+}
