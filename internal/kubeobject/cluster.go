@@ -11,6 +11,8 @@ import (
 // Cluster says which parts of k3s run.
 type Cluster struct {
 	HelmController, NetworkPolicy, LocalStorage bool
+	// PolicySetting names the setting that turns NetworkPolicy off.
+	PolicySetting string
 	// MoreStorage says that manifests which are not at hand may bring a storage class that a claim names.
 	MoreStorage bool
 }
@@ -24,7 +26,7 @@ func (c Cluster) Check(objects []Object, found *diag.List) {
 				"add helm-controller to components, and do not disable it in a config", o.Kind())
 		case o.Group() == "networking.k8s.io" && o.Kind() == "NetworkPolicy" && !c.NetworkPolicy:
 			found.Errorf(o.At(), "nothing would enforce %s, as network-policy is turned off; "+
-				"remove disable-network-policy from the config, or remove the policy", o.Identity())
+				"remove %s from the config, or remove the policy", o.Identity(), c.PolicySetting)
 		}
 	}
 	c.checkClaims(objects, found)

@@ -4,6 +4,7 @@ package addon
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -23,12 +24,14 @@ import (
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
 	"kiln/internal/progress"
+	"kiln/k3s"
 )
 
 // Input is what Render works from.
 type Input struct {
-	Addons     []spec.Addon
-	Components []string
+	Distribution *k3s.Distribution
+	Addons       []spec.Addon
+	Components   []string
 	// KubeVersion is k3s's version, such as v1.35.1+k3s1.
 	KubeVersion string
 	// Flannel is the spec's k3s.flannel.
@@ -57,6 +60,7 @@ func Render(ctx context.Context, in Input) (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("cannot render addons for the Kubernetes version %q: %w", in.KubeVersion, err)
 	}
+	in.Distribution = cmp.Or(in.Distribution, k3s.K3s)
 	r := renderer{Input: in, kube: kube, claims: map[kubeobject.Identity]claim{}}
 	r.checkNames()
 	if err := r.findings.Err(); err != nil {

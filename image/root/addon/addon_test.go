@@ -22,6 +22,7 @@ import (
 	"kiln/image/spec/lock"
 	"kiln/internal/jsonvalue"
 	"kiln/internal/progress"
+	"kiln/k3s"
 )
 
 type files = map[string]string
@@ -54,7 +55,7 @@ func newProject(t *testing.T, content files) *project {
 	p := &project{t: t, dir: t.TempDir()}
 	pins := lock.New(filepath.Join(p.dir, "kiln.lock"))
 	p.in = Input{
-		KubeVersion: "v1.35.1+k3s1", Lock: pins,
+		Distribution: k3s.K3s, KubeVersion: "v1.35.1+k3s1", Lock: pins,
 		Fetch: &fetch.Client{Cache: store}, OCI: &oci.Store{Cache: store, Lock: pins},
 	}
 	p.write(content)

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"kiln/image/root/addon/helm"
+	"kiln/k3s"
 )
 
 // lifetime returns the minor versions of Kubernetes that brought and removed a type, or 0 for either.
@@ -27,9 +28,9 @@ func lifetime(t reflect.Type) (introduced, removed uint64) {
 // cluster describes the baked cluster to a chart.
 func (r *renderer) cluster() helm.Cluster {
 	apis := append(helm.APINames("apiregistration.k8s.io/v1", "APIService"), r.customAPIs...)
-	apis = append(apis, helm.APINames("k3s.cattle.io/v1", "Addon")...)
+	apis = append(apis, helm.APINames(k3s.AddonAPIVersion, "Addon")...)
 	if slices.Contains(r.Components, helmController) {
-		apis = append(apis, helm.APINames(helmGroup+"/v1", "HelmChart")...)
+		apis = append(apis, helm.APINames(k3s.HelmGroup+"/v1", "HelmChart")...)
 	}
 	for kind, t := range scheme.Scheme.AllKnownTypes() {
 		_, isObject := t.FieldByName("ObjectMeta")

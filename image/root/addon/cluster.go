@@ -13,11 +13,11 @@ import (
 	"kiln/image/root/tree"
 	"kiln/internal/diag"
 	"kiln/internal/layout"
+	"kiln/k3s"
 )
 
 const (
 	helmController = "helm-controller"
-	helmGroup      = "helm.cattle.io"
 	// staticCharts is where k3s serves its charts folder. Its Helm job fills in the address.
 	staticCharts = "https://%{KUBERNETES_API}%/static/charts/"
 )
@@ -48,7 +48,7 @@ func (r *renderer) installInCluster(rel helm.Release) (installation, error) {
 	entry := tree.File(path.Join(layout.ChartsDir, file), 0o644, tree.Bytes(archive), "addon "+rel.Name)
 	r.result.Entries = append(r.result.Entries, entry)
 	helmChart := map[string]any{
-		"apiVersion": helmGroup + "/v1",
+		"apiVersion": k3s.HelmGroup + "/v1",
 		"kind":       "HelmChart",
 		"metadata":   map[string]any{"name": rel.Name, "namespace": "kube-system"},
 		"spec": map[string]any{

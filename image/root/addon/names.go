@@ -1,7 +1,6 @@
 package addon
 
 import (
-	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,15 +12,17 @@ import (
 )
 
 // reservedNames are those that k3s's own manifests and --disable use, and the node's folders.
-func reservedNames() []string {
-	names := []string{"ccm", "rolebindings", "kiln", "zz-kiln-removed", "zz-kiln-held"}
-	for _, c := range k3s.Components() {
+func (r *renderer) reservedNames() []string {
+	names := []string{"kiln", "zz-kiln-removed", "zz-kiln-held"}
+	files := slices.Clone(r.Distribution.CoreManifests)
+	for _, c := range r.Distribution.Components {
 		if c.Flag == "" {
 			names = append(names, c.Name)
 		}
-		for _, file := range c.Manifests {
-			names = append(names, strings.TrimSuffix(path.Base(file), ".yaml"))
-		}
+		files = append(files, c.Manifests...)
+	}
+	for _, file := range files {
+		names = append(names, k3s.AddonName(file))
 	}
 	return names
 }
@@ -38,7 +39,7 @@ func (r *renderer) checkNames() {
 		case !kubeobject.DNSLabel.MatchString(a.Name):
 			r.findings.Errorf(a.At, "k3s would reject the addon name %q; "+
 				"use up to 63 lower-case letters, digits and inner hyphens", a.Name)
-		case slices.Contains(reservedNames(), a.Name):
+		case slices.Contains(r.reservedNames(), a.Name):
 			r.findings.Errorf(a.At, "the addon name %q is reserved, as k3s would confuse it with a part of its own; "+
 				"use another, such as my-%[1]s", a.Name)
 		case repeated:

@@ -147,6 +147,7 @@ func (r *renderer) checkAgainstImage() {
 	kubeobject.Cluster{
 		HelmController: slices.Contains(r.Components, helmController),
 		NetworkPolicy:  k3s.EnforcesNetworkPolicy(r.Components, r.Flannel),
+		PolicySetting:  k3s.NetworkPolicySetting,
 		LocalStorage:   slices.Contains(r.Components, "local-storage"),
 	}.Check(r.objects, &r.findings)
 }
