@@ -12,6 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"kiln/internal/cli"
+	"kiln/internal/layout"
+	"kiln/internal/manifest"
+	"kiln/k3s"
 	"kiln/overlay/node"
 	"kiln/overlay/node/pods"
 )
@@ -35,7 +38,10 @@ func rootCommand(m node.Machine) *cobra.Command {
 		},
 		&cobra.Command{
 			Use: "stop-pods", Short: "End all containers", Hidden: true, Args: cobra.NoArgs,
-			RunE: func(*cobra.Command, []string) error { return pods.Stop() },
+			RunE: func(*cobra.Command, []string) error {
+				image, _ := manifest.Read(layout.ManifestFile) // a shutdown must end the pods regardless
+				return pods.StopAll(k3s.Of(image))
+			},
 		},
 		&cobra.Command{
 			Use: "install-request", Short: "Print what the config asks of the installer",

@@ -162,7 +162,7 @@ func (m *machine) exits(ts *testscript.TestScript, args []string) {
 func (m *machine) await(ts *testscript.TestScript, args []string) {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		var out strings.Builder
-		if m.run(ts, &out, &out, "status"); strings.Contains(out.String(), args[0]) {
+		if m.run(ts, &out, io.Discard, "status"); strings.Contains(out.String(), args[0]) {
 			return
 		}
 		if time.Now().After(deadline) {
