@@ -1,4 +1,4 @@
-// Package overlay is what kiln lays over the base OS: its files, and the translation of cloud-configs.
+// Package overlay is what kiln lays over the base OS: the units and files of a node.
 package overlay
 
 import (

@@ -90,6 +90,3 @@ func awaitEmpty(groups []string, limit time.Duration) {
 		time.Sleep(100 * time.Millisecond)
 	}
 }
-
-// Stop goes once its callers use StopAll.
-func Stop() error { return StopAll(k3s.K3s) }
