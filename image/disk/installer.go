@@ -50,11 +50,11 @@ func writeInstaller(ctx context.Context, out *os.File, in Input, raw io.ReaderAt
 	}
 	program := fat.File{Path: fallbackLoaders[in.Board.Arch], Parts: kernel}
 
-	seed := image.RootHash + layout.InstallerPartition
-	table := &gpt.Table{ID: gpt.DeriveGUID(seed)}
+	identity := image.RootHash + layout.InstallerPartition
+	table := &gpt.Table{ID: gpt.DeriveGUID(identity)}
 	at := layout.MiB
 	add := func(name string, kind gpt.GUID, size int64) int64 {
-		table.Add(gpt.Partition{Name: name, Type: kind, ID: gpt.DeriveGUID(seed + name), Start: at, Size: size})
+		table.Add(gpt.Partition{Name: name, Type: kind, ID: gpt.DeriveGUID(identity + name), Start: at, Size: size})
 		at += size
 		return at - size
 	}

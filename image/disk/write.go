@@ -1,4 +1,4 @@
-// Package disk writes a bootable disk image, and reads one without booting it. docs/disk.md
+// Package disk writes a bootable disk image, and reads one without booting it. docs/reference/disk.md
 // describes the layout.
 package disk
 
@@ -117,19 +117,18 @@ func newTable(root verity.Volume) *gpt.Table {
 	return t
 }
 
-func writeTable(out io.WriterAt, t *gpt.Table, arch string) error {
-	head, tail, err := t.Encode()
-	if err != nil {
-		return err
-	}
+// unsynced spares a build the wait for all of its image to reach the disk.
+type unsynced struct{ *os.File }
+
+func (unsynced) Sync() error { return nil }
+
+func writeTable(out *os.File, t *gpt.Table, arch string) error {
 	if arch == "amd64" {
-		copy(head[:gpt.BootCodeSize], biosNotice)
+		if _, err := out.WriteAt([]byte(biosNotice), 0); err != nil {
+			return err
+		}
 	}
-	if _, err := out.WriteAt(tail, t.DiskSize-gpt.TailSize); err != nil {
-		return err
-	}
-	_, err = out.WriteAt(head, 0)
-	return err
+	return gpt.Write(unsynced{out}, t)
 }
 
 func volume(t *gpt.Table, partition, label string, date time.Time, files []fat.File) fat.Volume {

@@ -1,6 +1,7 @@
 package gpt
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"os/exec"
@@ -102,5 +103,46 @@ func TestBadTablesAreNotWritten(t *testing.T) {
 		if err := Write(f, table); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+// recorder notes the order of writes and syncs.
+type recorder struct {
+	*os.File
+	steps []string
+}
+
+func (r *recorder) WriteAt(p []byte, at int64) (int, error) {
+	r.steps = append(r.steps, map[bool]string{true: "front", false: "back"}[at < HeadSize])
+	return r.File.WriteAt(p, at)
+}
+
+func (r *recorder) Sync() error {
+	r.steps = append(r.steps, "sync")
+	return nil
+}
+
+func TestWriteRepeatsAndSyncsTheBackupFirst(t *testing.T) {
+	f, table := newDisk(t)
+	before, err := os.ReadFile(f.Name())
+	must(t, errors.Join(err, f.Truncate(0)))
+	r := &recorder{File: f}
+	must(t, Write(r, table))
+	// The first write is the protective MBR.
+	if got := strings.Join(r.steps, " "); got != "front back sync back sync front sync front sync" {
+		t.Errorf("the steps are %s", got)
+	}
+	if after, err := os.ReadFile(f.Name()); err != nil || !bytes.Equal(before, after) {
+		t.Errorf("the same table gives other bytes (%v)", err)
+	}
+}
+
+func TestProtectiveMBRCoversAllItCanOfALargeDisk(t *testing.T) {
+	f, table := newDisk(t)
+	table.DiskSize = 3 << 40
+	must(t, Write(f, table))
+	sectors := make([]byte, 4)
+	if _, err := f.ReadAt(sectors, 458); err != nil || le.Uint32(sectors) != 1<<32-1 {
+		t.Errorf("the MBR's partition has %x sectors (%v)", sectors, err)
 	}
 }

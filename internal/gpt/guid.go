@@ -33,9 +33,9 @@ func RandomGUID() GUID {
 	return DeriveGUID(rand.Text())
 }
 
-// DeriveGUID returns a GUID that depends on seed alone.
-func DeriveGUID(seed string) GUID {
-	sum := sha256.Sum256([]byte(seed))
+// DeriveGUID returns a GUID that depends on text alone.
+func DeriveGUID(text string) GUID {
+	sum := sha256.Sum256([]byte(text))
 	g := GUID(sum[:16])
 	g[7] = g[7]&0x0f | 0x40 // version 4
 	g[8] = g[8]&0x3f | 0x80 // the RFC 9562 variant

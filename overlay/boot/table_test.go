@@ -243,8 +243,8 @@ func (c *cutDisk) Sync() error {
 }
 
 func TestPowerCuts(t *testing.T) {
-	for seed := range uint64(160) {
-		random, step := rand.New(rand.NewPCG(seed, 0)), int(seed%4)
+	for seed := range uint64(320) {
+		random, step := rand.New(rand.NewPCG(seed, 0)), int(seed%8) // a first boot writes the table twice, with four syncs each
 		d := flashedDisk(t, 8*gib, "old")
 		stale := d.mustBoot(true)
 		d.flash("new")
@@ -258,7 +258,7 @@ func TestPowerCuts(t *testing.T) {
 			t.Fatalf("seed %d: after a cut first boot: %v, %+v", seed, err, node)
 		}
 		must(t, d.Truncate(9*gib))
-		if _, err := d.boot(&cutDisk{d, step % 2, random}); !errors.Is(err, errPowerCut) {
+		if _, err := d.boot(&cutDisk{d, step % 4, random}); !errors.Is(err, errPowerCut) {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
 		if grown := d.mustBoot(false); grown.ID != node.ID || grown.Degraded || grown.Find(layout.StatePartition).End() != 9*gib-mib {
