@@ -7,6 +7,7 @@ package gpt
 import (
 	"encoding/binary"
 	"fmt"
+	"io"
 	"slices"
 )
 
@@ -50,6 +51,11 @@ type Partition struct {
 
 // End returns the offset of the first byte after the partition.
 func (p Partition) End() int64 { return p.Start + p.Size }
+
+// Section returns the partition's content on a disk.
+func (p Partition) Section(disk io.ReaderAt) *io.SectionReader {
+	return io.NewSectionReader(disk, p.Start, p.Size)
+}
 
 // Find returns the partition with a name, or nil.
 func (t *Table) Find(name string) *Partition {

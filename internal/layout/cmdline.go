@@ -3,8 +3,10 @@ package layout
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"kiln/internal/verity"
 )
@@ -55,3 +57,32 @@ func ParseCmdline(line string) (Cmdline, error) {
 	}
 	return c, nil
 }
+
+// Trial is what an init is told of a boot on trial. It is zero for any other boot. One image writes it and
+// another reads it, so its form, that of kernel arguments, never changes.
+type Trial struct {
+	Deadline time.Duration
+	// Fallback is the entry of the last good image.
+	Fallback string
+}
+
+var trialArgs = regexp.MustCompile(`kiln\.trial=(\d+) kiln\.fallback=(\S+) systemd\.crash_action=reboot ?`)
+
+// Args returns the arguments that go before an entry's own.
+func (t Trial) Args() string {
+	seconds := int64(t.Deadline.Seconds())
+	return fmt.Sprintf("kiln.trial=%d kiln.fallback=%s systemd.crash_action=reboot", seconds, t.Fallback)
+}
+
+// ParseTrial finds the arguments in a command line or a loader entry.
+func ParseTrial(line string) Trial {
+	match := trialArgs.FindStringSubmatch(line)
+	if match == nil {
+		return Trial{}
+	}
+	seconds, _ := strconv.Atoi(match[1])
+	return Trial{time.Duration(seconds) * time.Second, match[2]}
+}
+
+// WithoutTrial returns a command line as it was before Args were added.
+func WithoutTrial(line string) string { return trialArgs.ReplaceAllString(line, "") }

@@ -2,8 +2,10 @@ package layout
 
 import (
 	"fmt"
+	"io"
 
 	"kiln/internal/gpt"
+	"kiln/internal/verity"
 )
 
 // The names of kiln's partitions in the GPT. An image has the first three.
@@ -42,6 +44,9 @@ const (
 // FirstBootMarker is the GPT attribute that slot A carries until the state partition is formatted.
 const FirstBootMarker uint64 = 1 << 48
 
+// ResetMarker is the file on the config partition that has the next boot wipe the state.
+const ResetMarker = "reset"
+
 // IsFresh reports whether a table carries the first-boot marker.
 func IsFresh(t *gpt.Table) bool {
 	slot := t.Find(SlotAPartition)
@@ -50,6 +55,18 @@ func IsFresh(t *gpt.Table) bool {
 
 // HoldsState reports whether a table is that of a node that has booted, and so may have data.
 func HoldsState(t *gpt.Table) bool { return t.Find(StatePartition) != nil && !IsFresh(t) }
+
+// FindSlot returns the name of the partition that holds a root, or "".
+func FindSlot(r io.ReaderAt, t *gpt.Table, root verity.Volume) string {
+	for _, name := range []string{SlotAPartition, SlotBPartition} {
+		if p := t.Find(name); p != nil {
+			if found, err := verity.Identify(p.Section(r), root.DataBlocks); err == nil && found == root {
+				return name
+			}
+		}
+	}
+	return ""
+}
 
 // SlotSize returns the size of each slot on a disk, for content of a given size. Wanted is the
 // spec's disk.slotSize, or 0.

@@ -31,6 +31,8 @@ const (
 const (
 	// StateDir holds what kiln remembers from boot to boot.
 	StateDir = "/var/lib/kiln"
+	// KeptFile holds what a node keeps under /etc. If it exists, the init has kiln-node restore that.
+	KeptFile = StateDir + "/etc.json"
 	RunDir   = "/run/kiln"
 	// RootDevice is the verified root, as device-mapper names it.
 	RootName   = "kiln-root"

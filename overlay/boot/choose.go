@@ -11,6 +11,7 @@ import (
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
 	"kiln/internal/verity"
+	"kiln/overlay/boot/kernel"
 )
 
 var (
@@ -20,7 +21,7 @@ var (
 
 // disk is a block device as the init found it.
 type disk struct {
-	blockDevice
+	kernel.BlockDevice
 	// table is nil if the disk has none.
 	table *gpt.Table
 	// slot is the name of the partition that holds the root to boot, or "".
@@ -29,45 +30,29 @@ type disk struct {
 	fault error
 }
 
-func examine(b blockDevice, r io.ReaderAt, root verity.Volume) *disk {
-	d := &disk{blockDevice: b}
-	if d.table, d.fault = gpt.Read(r, b.size); d.fault != nil {
+func examine(b kernel.BlockDevice, r io.ReaderAt, root verity.Volume) *disk {
+	d := &disk{BlockDevice: b}
+	if d.table, d.fault = gpt.Read(r, b.Size); d.fault != nil {
 		return d
 	}
 	if d.table.Find(layout.BootPartition) == nil {
 		d.fault = errors.New("not a node's disk")
 		return d
 	}
-	if d.slot = findSlot(r, d.table, root); d.slot != "" {
+	if d.slot = layout.FindSlot(r, d.table, root); d.slot != "" {
 		return d
 	}
 	d.fault = fmt.Errorf("no slot holds the root %.12s: it is another image, or damaged", root.RootHash)
-	if d.table.DiskSize > b.size {
-		d.fault = fmt.Errorf("the disk is too small: it has %s, and what was written to it has %s", layout.FormatSize(b.size), layout.FormatSize(d.table.DiskSize))
+	if d.table.DiskSize > b.Size {
+		d.fault = fmt.Errorf("the disk is too small: it has %s, and what was written to it has %s", layout.FormatSize(b.Size), layout.FormatSize(d.table.DiskSize))
 	}
 	return d
-}
-
-// findSlot returns the name of the partition that holds a root, or "".
-func findSlot(r io.ReaderAt, t *gpt.Table, root verity.Volume) string {
-	for _, name := range []string{layout.SlotAPartition, layout.SlotBPartition} {
-		if p := t.Find(name); p != nil {
-			if found, err := verity.Identify(section(r, p), root.DataBlocks); err == nil && found == root {
-				return name
-			}
-		}
-	}
-	return ""
-}
-
-func section(r io.ReaderAt, p *gpt.Partition) *io.SectionReader {
-	return io.NewSectionReader(r, p.Start, p.Size)
 }
 
 // partition returns the device file of a partition, or "" if the disk has none of that name.
 func (d *disk) partition(name string) string {
 	if p := d.table.Find(name); p != nil {
-		return d.partitionPath(p.Number)
+		return d.PartitionPath(p.Number)
 	}
 	return ""
 }
@@ -91,11 +76,11 @@ func choose(disks []*disk, loader gpt.GUID) (*disk, error) {
 	for _, d := range disks {
 		switch {
 		case d.fault != nil:
-			faults = append(faults, fmt.Sprintf("\n  %s: %v", d.path(), d.fault))
+			faults = append(faults, fmt.Sprintf("\n  %s: %v", d.Path(), d.fault))
 		case loader != gpt.GUID{} && !d.hasPartitionID(loader):
-			faults = append(faults, fmt.Sprintf("\n  %s: holds this image, but the firmware started another disk", d.path()))
+			faults = append(faults, fmt.Sprintf("\n  %s: holds this image, but the firmware started another disk", d.Path()))
 		default:
-			matches, names = append(matches, d), append(names, d.path())
+			matches, names = append(matches, d), append(names, d.Path())
 		}
 	}
 	switch {

@@ -4,6 +4,7 @@ package boot
 
 import (
 	"bytes"
+	"errors"
 	"testing"
 
 	"kiln/internal/gpt"
@@ -18,13 +19,13 @@ func plant(d *diskFile, p *gpt.Partition) func() (inside, outside int) {
 	n := int64(len(secret))
 	in, out := []int64{p.Start, p.Start + p.Size/2, p.Start + p.Size - n}, []int64{p.Start - n, p.Start + p.Size}
 	for _, at := range append(out, in...) {
-		d.put(at, []byte(secret))
+		d.Put(at, []byte(secret))
 	}
 	count := func(places []int64) (left int) {
 		for _, at := range places {
 			found := make([]byte, n)
 			_, err := d.ReadAt(found, at)
-			must(d.t, err)
+			must(d.T, err)
 			left += bytes.Count(found, []byte(secret))
 		}
 		return left
@@ -34,22 +35,40 @@ func plant(d *diskFile, p *gpt.Partition) func() (inside, outside int) {
 
 func TestAResetErasesTheStateAndNothingElseDoes(t *testing.T) {
 	d := flashedDisk(t, 8*gib, "one")
-	table := d.mustBoot(true)
-	left := plant(d, table.Find(layout.StatePartition))
-	erase := func(want int) {
+	table, err := updateTable(d, d.Table(), d.Size(), d.Cmdline)
+	must(t, err)
+	p := table.Find(layout.StatePartition)
+	left := plant(d, p)
+	// mount checks how many secrets the state holds when it is first handed to a program, and to which.
+	mount := func(wantProgram string, wantLeft int, fault error) {
 		t.Helper()
-		must(t, eraseIfReset(d.File, d.as("vda", d.cmdline.Root).table, t.Logf))
-		if inside, outside := left(); inside != want || outside != 2 {
-			t.Errorf("%d secrets are left in the state, want %d, and %d of 2 beside it", inside, want, outside)
+		var programs []string
+		e := ext4{scratch: t.TempDir(), say: t.Logf, attach: func(bool) error { return fault }}
+		e.run = func(_ []string, program string, _ ...string) error {
+			if inside, outside := left(); inside != wantLeft || outside != 2 {
+				t.Errorf("%s finds %d secrets in the state, want %d, and %d of 2 beside it", program, inside, wantLeft, outside)
+			}
+			programs = append(programs, program)
+			d.Put(p.Start+1024+0x38, []byte{0x53, 0xef}) // ext4's magic number
+			return nil
+		}
+		if err := e.mount(d.File, d.Table()); !errors.Is(err, fault) || len(programs) == 0 || programs[0] != wantProgram {
+			t.Errorf("mounting runs %q, want %s, and gives %v", programs, wantProgram, err)
 		}
 	}
-	erase(3)
-	must(t, markForReset(d, table))
-	erase(0)
+	mount("mkfs.ext4", 3, nil)
+	mount("e2fsck", 3, nil)
 
-	d.mustBoot(true)
-	plant(d, table.Find(layout.StatePartition))
-	erase(3)
+	must(t, markForReset(d, d.Table()))
+	mount("mkfs.ext4", 0, errPowerCut)
+	plant(d, p)
+	mount("mkfs.ext4", 0, nil)
+
+	plant(d, p)
+	mount("e2fsck", 3, nil)
+	if marks := d.Table().Find(layout.SlotAPartition).Attributes; marks != 0 {
+		t.Errorf("slot A keeps the attributes %x", marks)
+	}
 }
 
 func TestOverwrite(t *testing.T) {

@@ -15,88 +15,113 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"kiln/internal/gpt"
 	"kiln/internal/layout"
+	"kiln/overlay/boot/console"
+	"kiln/overlay/boot/installer"
+	"kiln/overlay/boot/kernel"
+	"kiln/overlay/boot/state"
 )
 
 // minGrowth is more than the odd end of a partition that ext4 cannot use.
 const minGrowth = 16 * layout.MiB
 
-// mountState formats or checks the state partition, mounts it, and grows it to fill its room.
-func mountState(d *disk) error {
-	device, fresh := d.partition(layout.StatePartition), layout.IsFresh(d.table)
-	f, err := os.OpenFile(d.path(), os.O_RDWR, 0)
+// ext4 is the file system on the state partition.
+type ext4 struct {
+	device string
+	// scratch is a folder for temporary files.
+	scratch string
+	run     func(env []string, program string, args ...string) error
+	say     func(format string, args ...any)
+	// attach mounts it, and gives a fresh one its first files.
+	attach func(fresh bool) error
+}
+
+func (d *disk) mountState() error {
+	f, err := os.OpenFile(d.Path(), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	p := d.table.Find(layout.StatePartition)
-	size := p.Size
-	if fresh {
-		if err := eraseIfReset(f, d.table, say); err != nil {
-			return fmt.Errorf("cannot erase the state on %s: %w", device, err)
-		}
-		say("first boot: formatting %s of state on %s", layout.FormatSize(p.Size), device)
-		err = formatState(device)
-	} else if size, err = ext4Size(section(f, p)); err == nil {
-		err = checkState(device, layout.RunDir)
-	} else {
-		err = damagedState(device, err)
-	}
-	if err != nil {
-		return err
-	}
-	if err := mount(device, layout.StateMount, "ext4", unix.MS_NOATIME, "errors=remount-ro"); err != nil {
-		return err
-	}
-	if err := openState(layout.StateMount); err != nil {
-		return err
-	}
-	if fresh {
-		if err := carryOver(); err != nil {
+	device := d.partition(layout.StatePartition)
+	attach := func(fresh bool) error {
+		if err := kernel.Mount(device, layout.StateMount, "ext4", unix.MS_NOATIME, "errors=remount-ro"); err != nil {
 			return err
 		}
-		return clearMarker(f, d.table)
+		if err := state.Open(layout.StateMount); err != nil || !fresh {
+			return err
+		}
+		return installer.CarryOver()
+	}
+	return ext4{device: device, scratch: layout.RunDir, run: runTool, say: console.Say, attach: attach}.mount(f, d.table)
+}
+
+// mount formats or checks the state partition of a disk, mounts it, and grows it to fill its room.
+func (e ext4) mount(disk *os.File, t *gpt.Table) error {
+	p := t.Find(layout.StatePartition)
+	if layout.IsFresh(t) {
+		if err := eraseIfReset(disk, t, e.say); err != nil {
+			return fmt.Errorf("cannot erase the state on %s: %w", e.device, err)
+		}
+		e.say("first boot: formatting %s of state on %s", layout.FormatSize(p.Size), e.device)
+		if err := e.format(); err != nil {
+			return err
+		}
+		if err := e.attach(true); err != nil {
+			return err
+		}
+		return clearMarker(disk, t)
+	}
+	size, err := ext4Size(p.Section(disk))
+	if err != nil {
+		return e.damaged(err)
+	}
+	if err := e.check(); err != nil {
+		return err
+	}
+	if err := e.attach(false); err != nil {
+		return err
 	}
 	// This goes by the sizes, not by whether the table has just changed, so it also ends a growth
 	// that was cut short. While mounted, ext4 grows under its journal.
 	if p.Size-size >= minGrowth {
-		say("growing the state to %s", layout.FormatSize(p.Size))
-		if err := runTool(nil, "resize2fs", device); err != nil {
-			say("warning: %v", err)
+		e.say("growing the state to %s", layout.FormatSize(p.Size))
+		if err := e.run(nil, "resize2fs", e.device); err != nil {
+			e.say("warning: %v", err)
 		}
 	}
 	return nil
 }
 
-func formatState(device string) error {
+func (e ext4) format() error {
 	// Discarding a large card takes minutes. The journal is zeroed all the same: on a used disk
 	// old blocks in it could be replayed after a power cut.
-	return runTool(nil, "mkfs.ext4", "-q", "-F", "-L", layout.StateLabel, "-b", "4096", "-m", "1",
-		"-J", "size=64", "-E", "lazy_itable_init=1,nodiscard", device)
+	return e.run(nil, "mkfs.ext4", "-q", "-F", "-L", layout.StateLabel, "-b", "4096", "-m", "1",
+		"-J", "size=64", "-E", "lazy_itable_init=1,nodiscard", e.device)
 }
 
-// checkState replays the journal and makes the repairs that are safe without a person.
-func checkState(device, scratch string) error {
+// check replays the journal and makes the repairs that are safe without a person.
+func (e ext4) check() error {
 	// With no battery, the clock is still behind the last mount. That is no reason for a full check.
-	config := scratch + "/e2fsck.conf"
+	config := e.scratch + "/e2fsck.conf"
 	if err := os.WriteFile(config, []byte("[options]\nbroken_system_clock = true\n"), 0o644); err != nil {
 		return err
 	}
 	defer func() { _ = os.Remove(config) }()
-	slow := time.AfterFunc(10*time.Second, func() { say("checking the state on %s", device) })
+	slow := time.AfterFunc(10*time.Second, func() { e.say("checking the state on %s", e.device) })
 	defer slow.Stop()
-	err := runTool([]string{"E2FSCK_CONFIG=" + config}, "e2fsck", "-p", device)
+	err := e.run([]string{"E2FSCK_CONFIG=" + config}, "e2fsck", "-p", e.device)
 	const repaired = 3 // exit statuses up to this say that all is well now
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok {
 		return err
 	} else if exit.Exited() && exit.ExitCode() <= repaired {
 		return nil
 	}
-	return damagedState(device, err)
+	return e.damaged(err)
 }
 
-func damagedState(device string, cause error) error {
-	return fmt.Errorf("the state on %s is damaged, and was not formatted; repair it with e2fsck from another system, or flash the disk to start afresh\n%w", device, cause)
+func (e ext4) damaged(cause error) error {
+	return fmt.Errorf("the state on %s is damaged, and was not formatted; repair it with e2fsck from another system, or flash the disk to start afresh\n%w", e.device, cause)
 }
 
 // ext4Size returns the size in bytes that a file system's superblock gives.

@@ -10,19 +10,21 @@ import (
 
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
+	"kiln/overlay/boot/console"
+	"kiln/overlay/boot/kernel"
 )
 
 // obeyReset makes this boot a first one if the config partition has a reset marker. The marker goes
 // first, so that it wipes the state once and never twice.
 func (d *disk) obeyReset() error {
 	if found, err := takeMarker(d.partition(layout.ConfigPartition)); err != nil {
-		say("warning: the state is not reset, as its marker cannot be removed: %v", err)
+		console.Say("warning: the state is not reset, as its marker cannot be removed: %v", err)
 		return nil
 	} else if !found || layout.IsFresh(d.table) {
 		return nil
 	}
-	say("the config partition asks for a reset")
-	f, err := os.OpenFile(d.path(), os.O_RDWR, 0)
+	console.Say("the config partition asks for a reset")
+	f, err := os.OpenFile(d.Path(), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
@@ -42,7 +44,7 @@ func markForReset(dev gpt.Device, t *gpt.Table) error {
 func takeMarker(device string) (found bool, err error) {
 	const dir = layout.RunDir + "/config"
 	defer os.Remove(dir)
-	if mount(device, dir, "vfat", unix.MS_RDONLY, "") != nil {
+	if kernel.Mount(device, dir, "vfat", unix.MS_RDONLY, "") != nil {
 		return false, nil // kiln-node reports a partition that cannot be mounted
 	}
 	defer func() { err = errors.Join(err, unix.Unmount(dir, 0)) }()

@@ -96,13 +96,13 @@ func clearMarker(dev gpt.Device, t *gpt.Table) error {
 
 // layOut updates the disk's table, and the kernel's view of it.
 func (d *disk) layOut(cmdline layout.Cmdline) error {
-	f, err := os.OpenFile(d.path(), os.O_RDWR, 0)
+	f, err := os.OpenFile(d.Path(), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
 	old := d.table
-	if d.table, err = updateTable(f, old, d.size, cmdline); err != nil {
+	if d.table, err = updateTable(f, old, d.Size, cmdline); err != nil {
 		return err
 	}
 	if _, err := os.Stat(d.partition(layout.StatePartition)); err == nil && d.table == old {

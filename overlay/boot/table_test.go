@@ -3,119 +3,42 @@
 package boot
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"testing"
 
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
 	"kiln/internal/verity"
+	"kiln/overlay/boot/disktest"
+	"kiln/overlay/boot/kernel"
 )
 
 const gib, mib = layout.GiB, layout.MiB
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must, wantText = disktest.Must, disktest.WantText
 
-func wantText(t *testing.T, got any, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(fmt.Sprint(got), want) {
-			t.Errorf("want %q in: %v", want, got)
-		}
-	}
-}
+// diskFile is a disk that can be booted.
+type diskFile struct{ *disktest.Disk }
 
-func tool(t *testing.T, name string, args ...string) string {
-	t.Helper()
-	out, err := exec.Command(name, args...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", name, err, out)
-	}
-	return strings.Join(strings.Fields(string(out)), " ")
-}
-
-// diskFile is a sparse file that stands for a disk.
-type diskFile struct {
-	*os.File
-	t       *testing.T
-	cmdline layout.Cmdline
-}
-
-func (d *diskFile) Sync() error { return nil }
-
-func blankDisk(t *testing.T, size int64) *diskFile {
-	t.Helper()
-	f, err := os.Create(filepath.Join(t.TempDir(), "disk"))
-	must(t, err)
-	t.Cleanup(func() { _ = f.Close() })
-	must(t, f.Truncate(size))
-	return &diskFile{File: f, t: t}
-}
+func blankDisk(t *testing.T, size int64) *diskFile { return &diskFile{disktest.Blank(t, size)} }
 
 func flashedDisk(t *testing.T, size int64, image string) *diskFile {
-	t.Helper()
-	d := blankDisk(t, size)
-	d.flash(image)
-	return d
-}
-
-// flash writes what dd would of a small image: nothing past its end changes.
-func (d *diskFile) flash(image string) {
-	d.cmdline.Root = d.writeRoot(layout.SlotStart, image)
-	table := &gpt.Table{ID: gpt.DeriveGUID(image), DiskSize: layout.SlotStart + 2*mib}
-	for _, p := range []gpt.Partition{
-		{Name: layout.BootPartition, Type: gpt.TypeESP, Start: layout.BootStart, Size: layout.BootSize},
-		{Name: layout.ConfigPartition, Type: gpt.TypeBasicData, Start: layout.ConfigStart, Size: layout.ConfigSize},
-		{Name: layout.SlotAPartition, Type: gpt.TypeLinux, Start: layout.SlotStart, Size: mib, Attributes: layout.FirstBootMarker},
-	} {
-		p.ID = gpt.DeriveGUID(image + p.Name)
-		table.Add(p)
-	}
-	must(d.t, gpt.Write(d, table))
-}
-
-func (d *diskFile) writeRoot(at int64, image string) verity.Volume {
-	data := bytes.Repeat([]byte(image), 3*verity.BlockSize)[:3*verity.BlockSize]
-	d.put(at, data)
-	root, err := verity.Append(d.t.Context(), io.NewOffsetWriter(d, at), bytes.NewReader(data), 3)
-	must(d.t, err)
-	return root
-}
-
-func (d *diskFile) put(at int64, data []byte) {
-	_, err := d.WriteAt(data, at)
-	must(d.t, err)
-}
-
-func (d *diskFile) size() int64 {
-	info, err := d.Stat()
-	must(d.t, err)
-	return info.Size()
+	return &diskFile{disktest.Flashed(t, size, image)}
 }
 
 func (d *diskFile) as(name string, root verity.Volume) *disk {
-	return examine(blockDevice{name, d.size()}, d, root)
+	return examine(kernel.BlockDevice{Name: name, Size: d.Size()}, d, root)
 }
 
 // boot does to the table what a boot does, writing through dev, and reports whether it would format the state.
 func (d *diskFile) boot(dev gpt.Device) (formats bool, err error) {
-	found := d.as("vda", d.cmdline.Root)
+	found := d.as("vda", d.Cmdline.Root)
 	if found.fault != nil {
 		return false, found.fault
 	}
-	table, err := updateTable(dev, found.table, d.size(), d.cmdline)
+	table, err := updateTable(dev, found.table, d.Size(), d.Cmdline)
 	if err != nil || !layout.IsFresh(table) {
 		return false, err
 	}
@@ -123,21 +46,17 @@ func (d *diskFile) boot(dev gpt.Device) (formats bool, err error) {
 }
 
 func (d *diskFile) mustBoot(wantFormat bool) *gpt.Table {
-	d.t.Helper()
+	d.T.Helper()
 	if formats, err := d.boot(d); err != nil || formats != wantFormat {
-		d.t.Fatalf("the boot formats the state: %v, %v; want %v", formats, err, wantFormat)
+		d.T.Fatalf("the boot formats the state: %v, %v; want %v", formats, err, wantFormat)
 	}
-	return d.as("vda", d.cmdline.Root).table
-}
-
-func (d *diskFile) sgdisk(args ...string) string {
-	return tool(d.t, "sgdisk", append(args, d.Name())...)
+	return d.as("vda", d.Cmdline.Root).table
 }
 
 func TestFirstBootAndGrowth(t *testing.T) {
 	d, twin := flashedDisk(t, 8e9, "one"), flashedDisk(t, 8e9, "one")
 	first, other := d.mustBoot(true), twin.mustBoot(true)
-	wantText(t, d.sgdisk("-v", "-p"), "No problems found", "2.0 GiB 8300 kiln-a", "2.0 GiB 8300 kiln-b", "5 9601024 15624191 2.9 GiB 8300 kiln-state")
+	wantText(t, d.Sgdisk("-v", "-p"), "No problems found", "2.0 GiB 8300 kiln-a", "2.0 GiB 8300 kiln-b", "5 9601024 15624191 2.9 GiB 8300 kiln-state")
 	for i, p := range first.Partitions {
 		if p.ID == other.Partitions[i].ID || first.ID == other.ID {
 			t.Errorf("two disks share a GUID: %v", p)
@@ -150,28 +69,28 @@ func TestFirstBootAndGrowth(t *testing.T) {
 	if grown := d.mustBoot(false); grown.ID != first.ID || grown.Partitions[3] != first.Partitions[3] || grown.Partitions[4].ID != first.Partitions[4].ID {
 		t.Errorf("growing changes more than the state's size: %+v", grown)
 	}
-	wantText(t, d.sgdisk("-v", "-p"), "No problems found", "2.9 TiB 8300 kiln-state")
+	wantText(t, d.Sgdisk("-v", "-p"), "No problems found", "2.9 TiB 8300 kiln-state")
 }
 
 func TestDdOverAUsedDisk(t *testing.T) {
 	d := flashedDisk(t, 16*gib, "one")
 	old := d.mustBoot(true)
-	earlier := d.writeRoot(old.Find(layout.SlotBPartition).Start, "upgrade")
+	earlier := d.WriteRoot(old.Find(layout.SlotBPartition).Start, "upgrade")
 	if found := d.as("vda", earlier); found.slot != layout.SlotBPartition {
 		t.Errorf("the root in slot B is not found: %v", found.fault)
 	}
-	d.flash("one")
+	d.Flash("one")
 	if d.mustBoot(true).ID == old.ID || d.as("vda", earlier).fault == nil {
 		t.Error("something of the old node is left")
 	}
-	wantText(t, d.sgdisk("-v"), "No problems found")
+	wantText(t, d.Sgdisk("-v"), "No problems found")
 }
 
 func TestSmallestDisk(t *testing.T) {
 	for _, slotSize := range []int64{0, gib, 20 * gib} {
 		need := layout.MinDiskSize(mib, slotSize)
 		d := flashedDisk(t, need-mib, "one")
-		d.cmdline.SlotSize = slotSize
+		d.Cmdline.SlotSize = slotSize
 		_, err := d.boot(&cutDisk{diskFile: d})
 		wantText(t, err, "the disk is too small", "needs "+layout.FormatSize(need))
 		must(t, d.Truncate(need))
@@ -182,13 +101,13 @@ func TestSmallestDisk(t *testing.T) {
 // Ironic, for one, adds its config drive at the end of a disk.
 func TestOtherPartitionsAreKept(t *testing.T) {
 	d := flashedDisk(t, 16*gib, "one")
-	d.sgdisk("-e", "-n", "4:15G:+64M", "-c", "4:config-2")
-	before := *d.as("vda", d.cmdline.Root).table.Find("config-2")
+	d.Sgdisk("-e", "-n", "4:15G:+64M", "-c", "4:config-2")
+	before := *d.as("vda", d.Cmdline.Root).table.Find("config-2")
 	if table := d.mustBoot(true); *table.Find("config-2") != before || table.Find(layout.StatePartition).End() != 15*gib {
 		t.Errorf("got %+v", table)
 	}
-	d.flash("one")
-	d.sgdisk("-e", "-n", "4:1G:+64M")
+	d.Flash("one")
+	d.Sgdisk("-e", "-n", "4:1G:+64M")
 	_, err := d.boot(d)
 	wantText(t, err, "not kiln's starts at 1.00 GiB")
 }
@@ -196,11 +115,11 @@ func TestOtherPartitionsAreKept(t *testing.T) {
 func TestDamageIsNeverTakenForANewDisk(t *testing.T) {
 	junk := []byte("junk")
 	for want, damage := range map[string]func(*diskFile){
-		"<nil>":                         func(d *diskFile) { d.put(1100, junk) },
-		"no valid GUID partition table": func(d *diskFile) { d.put(1100, junk); d.put(8*gib-gpt.TailSize, junk) },
-		"has no state partition":        func(d *diskFile) { d.sgdisk("-d", "5") },
+		"<nil>":                         func(d *diskFile) { d.Put(1100, junk) },
+		"no valid GUID partition table": func(d *diskFile) { d.Put(1100, junk); d.Put(8*gib-gpt.TailSize, junk) },
+		"has no state partition":        func(d *diskFile) { d.Sgdisk("-d", "5") },
 		"its table was made for 8.00":   func(d *diskFile) { must(t, d.Truncate(7*gib)) },
-		"no slot holds the root":        func(d *diskFile) { d.put(layout.SlotStart+4*verity.BlockSize, junk) },
+		"no slot holds the root":        func(d *diskFile) { d.Put(layout.SlotStart+4*verity.BlockSize, junk) },
 	} {
 		d := flashedDisk(t, 8*gib, "one")
 		d.mustBoot(true)
@@ -209,7 +128,7 @@ func TestDamageIsNeverTakenForANewDisk(t *testing.T) {
 		if wantText(t, err, want); formats {
 			t.Errorf("%s: the state is formatted", want)
 		} else if err == nil {
-			wantText(t, d.sgdisk("-v"), "No problems found")
+			wantText(t, d.Sgdisk("-v"), "No problems found")
 		}
 	}
 }
@@ -229,7 +148,7 @@ func (c *cutDisk) WriteAt(p []byte, at int64) (int, error) {
 	}
 	for i := 0; i < min(len(p), gpt.HeadSize) && c.random != nil; i += gpt.SectorSize {
 		if c.random.IntN(2) == 0 {
-			c.put(at+int64(i), p[i:min(i+gpt.SectorSize, len(p))])
+			c.Put(at+int64(i), p[i:min(i+gpt.SectorSize, len(p))])
 		}
 	}
 	return len(p), nil
@@ -247,7 +166,7 @@ func TestPowerCuts(t *testing.T) {
 		random, step := rand.New(rand.NewPCG(seed, 0)), int(seed%8) // a first boot writes the table twice, with four syncs each
 		d := flashedDisk(t, 8*gib, "old")
 		stale := d.mustBoot(true)
-		d.flash("new")
+		d.Flash("new")
 		formatted, err := d.boot(&cutDisk{d, step, random})
 		if !errors.Is(err, errPowerCut) {
 			t.Fatalf("seed %d: %v", seed, err)
@@ -287,17 +206,12 @@ func TestChoose(t *testing.T) {
 	} {
 		var disks []*disk
 		for i, d := range c.disks {
-			disks = append(disks, d.as(fmt.Sprintf("sd%c", 'a'+i), fresh.cmdline.Root))
+			disks = append(disks, d.as(fmt.Sprintf("sd%c", 'a'+i), fresh.Cmdline.Root))
 		}
 		if d, err := choose(disks, c.loader); err != nil {
 			wantText(t, err, c.want)
 		} else {
-			wantText(t, "chose "+d.path(), c.want)
+			wantText(t, "chose "+d.Path(), c.want)
 		}
 	}
-	variable := "\x06\x00\x00\x00" + strings.Join(strings.Split(strings.ToUpper(usedID.String()), ""), "\x00") + "\x00\x00\x00"
-	if got := parseLoaderVariable([]byte(variable)); got != usedID || parseLoaderVariable(nil) != (gpt.GUID{}) {
-		t.Errorf("the firmware's variable reads as %v, want %v", got, usedID)
-	}
-	wantText(t, blockDevice{name: "sda"}.partitionPath(5)+" "+blockDevice{name: "mmcblk0"}.partitionPath(5), "/dev/sda5 /dev/mmcblk0p5")
 }

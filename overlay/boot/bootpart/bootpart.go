@@ -34,18 +34,31 @@ type Partition struct {
 	Step func(what string)
 }
 
-// Use mounts a boot partition for as long as work takes.
-func Use(device string, work func(Partition) error) error {
+// Access mounts a boot partition for as long as work takes.
+type Access func(work func(Partition) error) error
+
+// Writable gives access to the boot partition on a device.
+func Writable(device string) Access {
+	return func(work func(Partition) error) error { return use(device, 0, work) }
+}
+
+// ReadOnly gives access that leaves the partition as it is, even at a power cut.
+func ReadOnly(device string) Access {
+	return func(work func(Partition) error) error { return use(device, unix.MS_RDONLY, work) }
+}
+
+func use(device string, flags uintptr, work func(Partition) error) error {
 	dir, err := os.MkdirTemp(layout.RunDir, "boot-")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(dir)
-	const flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC | unix.MS_NOATIME
+	flags |= unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC | unix.MS_NOATIME
 	if err := unix.Mount(device, dir, "vfat", flags, "umask=0077,shortname=winnt"); err != nil {
 		return fmt.Errorf("cannot mount the boot partition %s: %w", device, err)
 	}
-	return errors.Join(work(Partition{Dir: dir, Variables: "/sys/firmware/efi/efivars"}), unix.Unmount(dir, unix.MNT_DETACH))
+	err = work(Partition{Dir: dir, Variables: "/sys/firmware/efi/efivars"})
+	return errors.Join(err, unix.Unmount(dir, unix.MNT_DETACH))
 }
 
 func (p Partition) path(names ...string) string { return filepath.Join(p.Dir, path.Join(names...)) }

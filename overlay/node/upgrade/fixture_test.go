@@ -21,16 +21,20 @@ import (
 	"kiln/internal/layout"
 	"kiln/internal/update"
 	"kiln/internal/verity"
+	"kiln/k3s"
 	"kiln/overlay/boot/bootpart"
 )
 
 const (
 	uefi, uBoot, pi = "uefi", "u-boot", layout.FamilyRaspberryPi
-	slotSize        = 2 << 20
+	// Under Secure Boot the stub drops an entry's options. This U-Boot also hides the loader's variables.
+	secureUEFI, secureUBoot = "secure-uefi", "secure-u-boot"
+	slotSize                = 2 << 20
+	trialEntry              = "boot/loader/entries/kiln-trial.conf"
 )
 
 var (
-	families = []string{uefi, uBoot, pi}
+	families = []string{uefi, uBoot, pi, secureUEFI, secureUBoot}
 	testKey  = ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 )
 
@@ -60,7 +64,7 @@ type discard struct{}
 func (discard) WriteAt(p []byte, _ int64) (int, error) { return len(p), nil }
 
 // newImage returns the image with a number. Later ones are smaller, so that old hash trees would stay.
-func newImage(t *testing.T, family string, number int, k3s string) image {
+func newImage(t *testing.T, family string, number int, k3sVersion string) image {
 	blocks := int64(200 - 20*number)
 	root := make([]byte, blocks*verity.BlockSize)
 	_, _ = mathrand.NewChaCha8([32]byte{}).Read(root)
@@ -77,7 +81,7 @@ func newImage(t *testing.T, family string, number int, k3s string) image {
 		files = map[string]string{entry + "/cmdline.txt": cmdline + "\n", entry + "/kernel8.img": version, entry + "/config.txt": config, "config.txt": config}
 	}
 	files["firmware"] = version
-	i := image{Summary: update.Summary{Name: "edge", Version: version, Board: family, K3s: k3s, RootHash: volume.RootHash, RootBlocks: blocks}, root: root}
+	i := image{Summary: update.Summary{Name: "edge", Version: version, Board: family, K3s: k3sVersion, RootHash: volume.RootHash, RootBlocks: blocks}, root: root}
 	for path, text := range files {
 		i.files = append(i.files, update.File{Path: path, Data: []byte(text)})
 	}
@@ -118,6 +122,8 @@ type machine struct {
 	dir    string
 	images []image
 	step   func(what string)
+	// init is what the last boot's init has found.
+	init bootpart.Start
 }
 
 func flash(t *testing.T, images ...image) *machine {
@@ -126,7 +132,7 @@ func flash(t *testing.T, images ...image) *machine {
 		m.write("boot/"+f.Path, string(f.Data))
 	}
 	m.write("state/data", "kept")
-	if first.Board == uefi {
+	if first.Board == uefi || first.Board == secureUEFI {
 		m.write("variables/other", "")
 	}
 	m.write("a", string(first.root))
@@ -155,29 +161,38 @@ func (m *machine) clone() *machine {
 	return other
 }
 
-// load does what the firmware and the loader do, and returns the kernel's command line.
-func (m *machine) load() string {
+// load does what the firmware and the loader do, and returns the kernel's command line and the entry
+// that the loader says it has selected.
+func (m *machine) load() (cmdline, selected string) {
 	entry := regexp.MustCompile(`kiln-[0-9a-f]{16}`)
 	if config := m.read("boot/config.txt"); config != "" {
-		return m.read("boot/" + entry.FindString(config) + "/cmdline.txt")
+		return m.read("boot/" + entry.FindString(config) + "/cmdline.txt"), ""
 	}
 	oneShot := false
 	for _, name := range []string{"variables/LoaderEntryOneShot-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f", "boot/ubootefi.var"} {
 		oneShot = oneShot || strings.Contains(strings.ReplaceAll(m.read(name), "\x00", ""), "kiln-trial.conf")
 		must(m.t, os.RemoveAll(m.path(name)))
 	}
-	trial := m.read("boot/loader/entries/kiln-trial.conf")
-	if _, options, _ := strings.Cut(trial, "\noptions "); oneShot && m.read("boot/"+layout.UKIPath(entry.FindString(trial))) != "" {
-		return options
+	family, name := m.images[0].Board, entry.FindString(m.read("boot/"+layout.LoaderConfig))
+	selected = name + ".efi"
+	_, trial, _ := strings.Cut(m.read(trialEntry), "\nefi ")
+	if oneShot && m.read("boot/"+layout.UKIPath(entry.FindString(trial))) != "" {
+		name, selected = entry.FindString(trial), "kiln-trial.conf"
+		_, cmdline, _ = strings.Cut(trial, "\noptions ")
 	}
-	program := m.read("boot/" + layout.UKIPath(entry.FindString(m.read("boot/"+layout.LoaderConfig))))
-	return program[min(60, len(program)):]
+	if program := m.read("boot/" + layout.UKIPath(name)); cmdline == "" || strings.HasPrefix(family, "secure") {
+		cmdline = program[min(60, len(program)):]
+	}
+	if family == secureUBoot {
+		selected = ""
+	}
+	return cmdline, selected
 }
 
 // boot does what the loader and the init do, and fails the test unless that gives a whole root.
 func (m *machine) boot() *Node {
 	m.t.Helper()
-	line := m.load()
+	line, selected := m.load()
 	cmdline, err := layout.ParseCmdline(line)
 	must(m.t, err)
 	step := func(what string) {
@@ -186,9 +201,9 @@ func (m *machine) boot() *Node {
 		}
 	}
 	boot := bootpart.Partition{Dir: m.path("boot"), Variables: m.path("variables"), Step: step}
-	if trial := layout.ParseTrial(line); trial.Deadline > 0 {
-		must(m.t, boot.Begin(trial))
-	}
+	access := func(work func(bootpart.Partition) error) error { return work(boot) }
+	m.init = bootpart.Start{Trial: layout.ParseTrial(line), Selected: selected}
+	must(m.t, m.init.Begin(layout.EntryName(cmdline.Root.RootHash), access, access))
 	running, idle := "a", "b"
 	if found, _ := verity.Identify(strings.NewReader(m.read(running)), cmdline.Root.DataBlocks); found != cmdline.Root {
 		running, idle = idle, running
@@ -199,7 +214,7 @@ func (m *machine) boot() *Node {
 		Node: update.Node{Image: booted.Summary, SlotSize: slotSize, Server: true}, PublicKeys: []string{update.PublicHalf(testKey)},
 		BootID: rand.Text(), RunningSlot: m.path(running), IdleSlot: m.path(idle), StateDir: m.path("state"), Step: step,
 		RunDir:  m.t.TempDir(),
-		UseBoot: func(work func(bootpart.Partition) error) error { return work(boot) },
+		UseBoot: access, BootedOnTrial: m.init.OnTrial(), RootDevice: m.path(running), Root: m.dir, Distribution: k3s.K3s,
 	}
 }
 

@@ -49,7 +49,7 @@ type Node struct {
 	// Root stands before the paths in /etc. It is empty on a node.
 	Root string
 	// UseBoot mounts the boot partition for some work.
-	UseBoot func(work func(bootpart.Partition) error) error
+	UseBoot bootpart.Access
 	// Show, if it is set, is told of each phase.
 	Show func(phase string)
 	// Step, if it is set, is called after each write that has reached the disk.
@@ -107,7 +107,7 @@ func ThisNode(boot layout.Boot, image *manifest.Manifest) (*Node, error) {
 		BootID: strings.TrimSpace(string(id)), BootedOnTrial: boot.Trial,
 		RootDevice: layout.RootDevice, RunningSlot: boot.SlotDevice, IdleSlot: boot.IdleDevice,
 		StateDir: layout.StateDir, RunDir: layout.RunDir,
-		UseBoot: func(work func(bootpart.Partition) error) error { return bootpart.Use(boot.BootDevice, work) },
+		UseBoot: bootpart.Writable(boot.BootDevice),
 		system: system{
 			probe: service.Probe, get: service.Get, apiVersion: service.APIVersion, datastore: service.Datastore,
 			etcdVersions: service.EtcdVersions, uptime: uptime, reboot: askForReboot, run: runUpgrade,

@@ -1,6 +1,6 @@
 //go:build linux
 
-package boot
+package state
 
 import (
 	"crypto/sha256"
@@ -19,9 +19,9 @@ import (
 	"kiln/internal/store"
 )
 
-// ledger records what images have put under the persisted paths of /etc: a digest for each path.
+// record holds what images have put under the persisted paths of /etc: a digest for each path.
 // What it does not list is the user's.
-type ledger map[string]string
+type record map[string]string
 
 // factoryFile is a file, folder or link that the image wants on state.
 type factoryFile struct {
@@ -30,17 +30,17 @@ type factoryFile struct {
 	info         fs.FileInfo
 }
 
-// fillState copies the image's files to the state. Those below seeded are copied where they are
+// fillState copies the image's files to the state. Those below initial are copied where they are
 // missing. Those below followed are also replaced when the image's copy changes, and removed when
 // the image drops them.
-func fillState(factory, state string, seeded, followed []string) error {
-	files, err := listFactory(factory, slices.Concat(seeded, followed))
+func fillState(factory, state string, initial, followed []string) error {
+	files, err := listFactory(factory, slices.Concat(initial, followed))
 	if err != nil {
 		return err
 	}
-	old, now := ledger{}, ledger{}
-	if text, err := os.ReadFile(state + ledgerFile); err == nil && json.Unmarshal(text, &old) != nil {
-		old = ledger{} // the image's files are then all written again
+	old, now := record{}, record{}
+	if text, err := os.ReadFile(state + recordFile); err == nil && json.Unmarshal(text, &old) != nil {
+		old = record{} // the image's files are then all written again
 	}
 	for _, f := range files {
 		if isWithin(f.name, followed) {
@@ -57,7 +57,7 @@ func fillState(factory, state string, seeded, followed []string) error {
 	}
 	changed := !maps.Equal(old, now)
 	if changed {
-		if err := inFlux(old, now).write(state); err != nil {
+		if err := between(old, now).write(state); err != nil {
 			return err
 		}
 	}
@@ -67,23 +67,23 @@ func fillState(factory, state string, seeded, followed []string) error {
 	return now.write(state)
 }
 
-// inFlux returns the ledger for the time between two others. It claims every path of both, so that
+// between returns the record for the time between two others. It claims every path of both, so that
 // after a power cut either image can tidy up.
-func inFlux(old, now ledger) ledger {
-	between := ledger{}
-	for _, l := range []ledger{old, now} {
-		for name := range l {
-			if between[name] = ""; old[name] == now[name] {
-				between[name] = now[name]
+func between(old, now record) record {
+	both := record{}
+	for _, r := range []record{old, now} {
+		for name := range r {
+			if both[name] = ""; old[name] == now[name] {
+				both[name] = now[name]
 			}
 		}
 	}
-	return between
+	return both
 }
 
-// write stores the ledger once all that it describes is on the disk.
-func (l ledger) write(state string) error {
-	text, err := json.Marshal(l)
+// write stores the record once all that it describes is on the disk.
+func (r record) write(state string) error {
+	text, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (l ledger) write(state string) error {
 		return err
 	}
 	defer dir.Close()
-	if err := atomicwriter.WriteFile(state+ledgerFile, text, 0o600); err != nil {
+	if err := atomicwriter.WriteFile(state+recordFile, text, 0o600); err != nil {
 		return err
 	}
 	return dir.Sync()
@@ -118,7 +118,7 @@ func listFactory(factory string, roots []string) (files []factoryFile, err error
 	return files, err
 }
 
-func dropFiles(state string, old, now ledger) error {
+func dropFiles(state string, old, now record) error {
 	root, err := os.OpenRoot(state)
 	if err != nil {
 		return err
@@ -139,7 +139,7 @@ func dropFiles(state string, old, now ledger) error {
 	return errors.Join(faults...)
 }
 
-func copyFiles(state string, files []factoryFile, old, now ledger) error {
+func copyFiles(state string, files []factoryFile, old, now record) error {
 	var faults []error
 	var replaced []string // folders in whose place the user has put something else
 	for _, f := range files {

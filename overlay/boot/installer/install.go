@@ -1,6 +1,7 @@
 //go:build linux
 
-package boot
+// Package installer copies the image on a CD or stick to a disk that the config or the user names.
+package installer
 
 import (
 	"bytes"
@@ -18,6 +19,8 @@ import (
 
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
+	"kiln/overlay/boot/console"
+	"kiln/overlay/boot/kernel"
 )
 
 // rootDrivers are what an installer needs beyond the initramfs: keyboards, and QEMU's config device.
@@ -31,59 +34,58 @@ type medium struct {
 	table *gpt.Table
 }
 
-// install writes the image to a disk, and returns that disk. The caller goes on to boot it, with no
+// Run writes the image to a disk, and returns that disk. The caller goes on to boot it, with no
 // reboot that could lead back to the installer.
-func install(w *watcher, cmdline layout.Cmdline) (*disk, layout.InstallRequest, error) {
-	w.drivers.load("loop")
+func Run(w *kernel.Watcher, cmdline layout.Cmdline) (disk kernel.BlockDevice, request layout.InstallRequest, _ error) {
+	w.Drivers.Load("loop")
 	m, err := findMedium(w, cmdline)
 	if err != nil {
-		return nil, layout.InstallRequest{}, err
+		return disk, request, err
 	}
 	defer m.file.Close()
 	_ = os.WriteFile("/proc/sys/kernel/printk", []byte("3"), 0) // keep drivers' chatter out of the dialogue
-	request, err := m.readRequest(cmdline)
-	if err != nil {
-		return nil, request, err
+	if request, err = m.readRequest(cmdline); err != nil {
+		return disk, request, err
 	}
 	stamp := sha256.Sum256([]byte(cmdline.Root.RootHash + request.Digest))
 	c := chooser{
-		need: layout.MinDiskSize(cmdline.Root.Size(), cmdline.SlotSize), stamp: stamp[:], show: show,
+		need: layout.MinDiskSize(cmdline.Root.Size(), cmdline.SlotSize), stamp: stamp[:], show: console.Show,
 		list: func() []target { return listTargets(w, m.name) },
 	}
-	for began := time.Now(); request.Device != "" && time.Since(began) < maxSettle; {
+	for began := time.Now(); request.Device != "" && time.Since(began) < kernel.MaxSettle; {
 		if _, err := findTarget(c.list(), request.Device); err == nil {
 			break
 		}
 	}
 	t, ok := c.unattended(request)
 	if !ok {
-		keyboard := readConsoles()
-		t = c.ask(keyboard.line)
-		keyboard.close()
+		keyboard := console.OpenKeyboard()
+		t = c.ask(keyboard.Line)
+		keyboard.Close()
 	}
-	say("installing on %s", t)
-	d, err := m.installOn(t.blockDevice, cmdline, stamp[:])
-	if err != nil {
-		return nil, request, fmt.Errorf("cannot install on %s: %w", t.path(), err)
+	console.Say("installing on %s", t)
+	if err := m.installOn(t.BlockDevice, cmdline, stamp[:]); err != nil {
+		return disk, request, fmt.Errorf("cannot install on %s: %w", t.Path(), err)
 	}
-	say("installed on %s; the installer can be removed", t.path())
-	return d, request, nil
+	console.Say("installed on %s; the installer can be removed", t.Path())
+	return t.BlockDevice, request, nil
 }
 
-func findMedium(w *watcher, cmdline layout.Cmdline) (*medium, error) {
-	for ; time.Since(w.began) < patience; time.Sleep(200 * time.Millisecond) {
+func findMedium(w *kernel.Watcher, cmdline layout.Cmdline) (*medium, error) {
+	for ; time.Since(w.Began) < kernel.DiskTimeout; time.Sleep(200 * time.Millisecond) {
 		// Wait for quiet, so that a config drive has appeared too.
-		if w.poll(); !w.isQuietFor(longQuiet) {
+		if w.Poll(); !w.IsQuietFor(kernel.LongQuiet) {
 			continue
 		}
-		for _, b := range w.devices {
-			f, err := os.Open(b.path())
+		for _, b := range w.Devices {
+			f, err := os.Open(b.Path())
 			if err != nil {
 				continue
 			}
-			t, err := gpt.Read(f, b.size)
-			if err == nil && t.Find(layout.HeadPartition) != nil && t.Find(layout.ConfigPartition) != nil && findSlot(f, t, cmdline.Root) == layout.SlotAPartition {
-				return &medium{b.name, f, t}, nil
+			t, err := gpt.Read(f, b.Size)
+			isInstaller := err == nil && t.Find(layout.HeadPartition) != nil && t.Find(layout.ConfigPartition) != nil
+			if isInstaller && layout.FindSlot(f, t, cmdline.Root) == layout.SlotAPartition {
+				return &medium{b.Name, f, t}, nil
 			}
 			_ = f.Close() // only read from
 		}
@@ -96,12 +98,12 @@ func (m *medium) readRequest(cmdline layout.Cmdline) (request layout.InstallRequ
 	if err := m.mountRoot(cmdline); err != nil {
 		return request, err
 	}
-	if drivers, err := newDrivers(newRoot + "/usr"); err == nil {
-		drivers.load(rootDrivers...)
+	if drivers, err := kernel.NewDrivers(kernel.NewRoot + "/usr"); err == nil {
+		drivers.Load(rootDrivers...)
 	}
 	cmd := exec.Command(layout.NodeProgram, "install-request")
 	var stderr bytes.Buffer
-	cmd.SysProcAttr, cmd.Dir, cmd.Stderr = &syscall.SysProcAttr{Chroot: newRoot}, "/", &stderr
+	cmd.SysProcAttr, cmd.Dir, cmd.Stderr = &syscall.SysProcAttr{Chroot: kernel.NewRoot}, "/", &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return request, fmt.Errorf("cannot read the config: %w\n%s", err, &stderr)
@@ -109,46 +111,34 @@ func (m *medium) readRequest(cmdline layout.Cmdline) (request layout.InstallRequ
 	if err := json.Unmarshal(out, &request); err != nil {
 		return request, err
 	}
-	if err := unix.Unmount(newRoot, unix.MNT_DETACH); err != nil {
-		return request, err
-	}
-	return request, closeVerity()
+	return request, kernel.UnmountChroot()
 }
 
-// mountRoot mounts the medium's root at newRoot, with its config partition, ready for a chroot.
+// mountRoot mounts the medium's root with its config partition, ready for a chroot.
 func (m *medium) mountRoot(cmdline layout.Cmdline) error {
-	slot, err := openLoop(m.file, m.table.Find(layout.SlotAPartition))
+	slot, err := kernel.OpenLoop(m.file, m.table.Find(layout.SlotAPartition))
 	if err != nil {
 		return err
 	}
 	defer slot.Close()
-	config, err := openLoop(m.file, m.table.Find(layout.ConfigPartition))
+	config, err := kernel.OpenLoop(m.file, m.table.Find(layout.ConfigPartition))
 	if err != nil {
 		return err
 	}
 	defer config.Close()
-	if err := mountRoot(slot.Name(), cmdline.Root); err != nil {
+	if err := kernel.MountChroot(slot.Name(), cmdline.Root); err != nil {
 		return err
 	}
-	for _, k := range kernelFileSystems {
-		if err := mount(k.target, newRoot+k.target, "", unix.MS_BIND, ""); err != nil {
-			return err
-		}
-	}
-	return mount(config.Name(), newRoot+layout.ConfigMount, "vfat", unix.MS_RDONLY, "")
+	return kernel.Mount(config.Name(), kernel.NewRoot+layout.ConfigMount, "vfat", unix.MS_RDONLY, "")
 }
 
-func (m *medium) installOn(b blockDevice, cmdline layout.Cmdline, stamp []byte) (*disk, error) {
-	f, err := os.OpenFile(b.path(), os.O_RDWR|os.O_EXCL, 0)
+func (m *medium) installOn(b kernel.BlockDevice, cmdline layout.Cmdline, stamp []byte) error {
+	f, err := os.OpenFile(b.Path(), os.O_RDWR|os.O_EXCL, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer f.Close()
-	if err := copyImage(uncached{f}, b.size, m.file, m.table, cmdline, stamp); err != nil {
-		return nil, err
-	}
-	d := examine(b, f, cmdline.Root)
-	return d, d.fault
+	return copyImage(uncached{f}, b.Size, m.file, m.table, cmdline, stamp)
 }
 
 // uncached is a disk on which reads after a Sync come from the disk itself.
@@ -158,9 +148,9 @@ func (u uncached) Sync() error {
 	return errors.Join(u.File.Sync(), unix.IoctlSetInt(int(u.Fd()), unix.BLKFLSBUF, 0))
 }
 
-// carryOver gives a new node the copy that the installer made of a config drive, which may be gone
+// CarryOver gives a new node the copy that the installer made of a config drive, which may be gone
 // by the next boot.
-func carryOver() error {
+func CarryOver() error {
 	files, err := os.ReadDir(layout.CarryDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

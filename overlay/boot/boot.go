@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package boot takes a node from its initramfs to systemd: it finds the boot disk, lays it out at
-// the first boot, opens the verified root and mounts the state. docs/disk.md describes the steps.
+// the first boot, opens the verified root and mounts the state. docs/reference/disk.md has the steps.
 package boot
 
 import (
@@ -15,23 +15,30 @@ import (
 
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
+	"kiln/k3s"
+	"kiln/overlay/boot/console"
+	"kiln/overlay/boot/installer"
+	"kiln/overlay/boot/kernel"
+	"kiln/overlay/boot/state"
 )
 
 const (
 	systemd = "/usr/lib/systemd/systemd"
 	// clockFile is touched by systemd-timesyncd while a node runs, and when it shuts down.
 	clockFile = "/var/lib/systemd/timesync/clock"
+	// etcChanges takes what is written to /etc until the next boot.
+	etcChanges = "/run/kiln-etc"
 )
 
 // Main is process 1. It does not return: it becomes systemd, or says why it cannot and stops.
 func Main() {
 	unix.Umask(0o022)
-	var t trial
-	err := run(&t)
+	var back fallback
+	err := run(&back)
 	closeState()
-	say("cannot boot: %v", err)
-	t.giveUp(err)
-	stop("Stopped. It is safe to switch the machine off.")
+	console.Say("cannot boot: %v", err)
+	back.take(err)
+	console.Stop("Stopped. It is safe to switch the machine off.")
 }
 
 // closeState leaves the state clean, if it is mounted.
@@ -40,56 +47,71 @@ func closeState() {
 	unix.Sync()
 }
 
-func run(t *trial) error {
-	if err := mountKernelFileSystems(); err != nil {
+func run(back *fallback) error {
+	if err := kernel.MountFileSystems(); err != nil {
 		return err
 	}
 	line, err := os.ReadFile("/proc/cmdline")
 	if err != nil {
 		return err
 	}
-	t.Trial = layout.ParseTrial(string(line))
+	back.Trial = layout.ParseTrial(string(line))
 	cmdline, err := layout.ParseCmdline(string(line))
 	if err != nil {
 		return err
 	}
-	drivers, err := newDrivers("")
+	drivers, err := kernel.NewDrivers("")
 	if err != nil {
 		return err
 	}
-	t.guard(drivers)
+	loader := kernel.ReadLoader(drivers)
+	back.Selected = loader.Entry
+	back.startWatchdog(drivers)
 	var d *disk
 	var request layout.InstallRequest
 	if cmdline.Install != "" {
-		d, request, err = install(watch(drivers), cmdline)
+		d, request, err = install(kernel.Watch(drivers), cmdline)
 	} else {
-		d, err = findBootDisk(watch(drivers), cmdline.Root)
+		d, err = findBootDisk(kernel.Watch(drivers), cmdline.Root, loader.Partition)
 	}
 	if err != nil {
 		return err
 	}
 	if err := d.layOut(cmdline); err != nil {
-		return fmt.Errorf("%s: %w", d.path(), err)
+		return fmt.Errorf("%s: %w", d.Path(), err)
 	}
-	if err := t.begin(d); err != nil {
+	if err := back.prepare(d, drivers, layout.EntryName(cmdline.Root.RootHash)); err != nil {
 		return err
 	}
 	if err := d.obeyReset(); err != nil {
 		return err
 	}
-	if err := enterRoot(d.partition(d.slot), cmdline.Root); err != nil {
+	if err := kernel.EnterRoot(d.partition(d.slot), cmdline.Root); err != nil {
 		return err
 	}
-	if err := prepareRoot(d, cmdline, t.isOn()); err != nil {
+	if err := prepareRoot(d, cmdline, back.OnTrial()); err != nil {
 		return err
 	}
 	if request.PowerOff {
-		say("installed; powering off")
+		console.Say("installed; powering off")
 		closeState()
 		return unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
 	}
 	err = unix.Exec(systemd, slices.Concat([]string{systemd}, os.Args[1:]), os.Environ())
 	return fmt.Errorf("cannot start %s: %w", systemd, err)
+}
+
+// install runs the installer, and returns the disk that it has written.
+func install(w *kernel.Watcher, cmdline layout.Cmdline) (*disk, layout.InstallRequest, error) {
+	device, request, err := installer.Run(w, cmdline)
+	if err != nil {
+		return nil, request, err
+	}
+	d := open(device, cmdline.Root)
+	if d.fault != nil {
+		return nil, request, fmt.Errorf("cannot use what was installed on %s: %w", d.Path(), d.fault)
+	}
+	return d, request, nil
 }
 
 // prepareRoot runs inside the real root, and makes it what systemd expects.
@@ -99,11 +121,14 @@ func prepareRoot(d *disk, cmdline layout.Cmdline, onTrial bool) error {
 		return err
 	}
 	raiseClock(image.Date)
-	if err := overlayEtc(); err != nil {
+	if err := os.Mkdir(etcChanges, 0o700); err != nil {
+		return err
+	}
+	if err := kernel.Overlay("/etc", etcChanges); err != nil {
 		return err
 	}
 	boot := layout.Boot{
-		Disk: d.path(), BootDevice: d.partition(layout.BootPartition), ConfigDevice: d.partition(layout.ConfigPartition),
+		Disk: d.Path(), BootDevice: d.partition(layout.BootPartition), ConfigDevice: d.partition(layout.ConfigPartition),
 		StateDevice: d.partition(layout.StatePartition), Slot: slotNames[d.slot], RootHash: cmdline.Root.RootHash,
 		RootBlocks: cmdline.Root.DataBlocks, FirstBoot: layout.IsFresh(d.table), SlotDevice: d.partition(d.slot),
 		Trial: onTrial,
@@ -111,16 +136,16 @@ func prepareRoot(d *disk, cmdline layout.Cmdline, onTrial bool) error {
 	if idle := d.table.Find(otherSlot[d.slot]); idle != nil {
 		boot.IdleDevice, boot.IdleSize = d.partition(idle.Name), idle.Size
 	}
-	if err := mountState(d); err != nil {
+	if err := d.mountState(); err != nil {
 		return err
 	}
 	if info, err := os.Stat(layout.StateMount + clockFile); err == nil {
 		raiseClock(info.ModTime())
 	}
-	if err := attachState(image.Persist); err != nil {
+	if err := state.Attach(slices.Concat(k3s.Of(image).Persisted(), layout.OwnPersisted), image.Persist); err != nil {
 		return err
 	}
-	say("starting %s %s from slot %s of %s", image.Name, image.Version, boot.Slot, boot.Disk)
+	console.Say("starting %s %s from slot %s of %s", image.Name, image.Version, boot.Slot, boot.Disk)
 	text, err := json.Marshal(boot)
 	if err != nil {
 		return err
@@ -135,6 +160,6 @@ func raiseClock(floor time.Time) {
 	}
 	t := unix.NsecToTimeval(floor.UnixNano())
 	if err := unix.Settimeofday(&t); err != nil {
-		say("warning: cannot set the clock: %v", err)
+		console.Say("warning: cannot set the clock: %v", err)
 	}
 }

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	trialEntry = "loader/entries/kiln-trial.conf"
+	trialName  = "kiln-trial.conf"
+	trialEntry = "loader/entries/" + trialName
 	// noteFile is what the init of a trial leaves for the image that the node falls back to.
 	noteFile = "kiln-trial.txt"
 )
@@ -38,10 +39,13 @@ func (p Partition) Arm(entry string, trial layout.Trial) error {
 		}
 		return p.setDefault(entry)
 	}
-	if err := p.put(trialEntry, "title kiln, on trial\nefi /"+layout.UKIPath(entry)+"\noptions "+cmdline+"\n"); err != nil {
+	// The init reads the comment, since Secure Boot drops the options. Those are for images of the first
+	// release, which read nothing else, and for firmware that hides the loader's variables.
+	text := fmt.Sprintf("# %s\ntitle kiln, on trial\nefi /%s\noptions %s\n", trial.Args(), layout.UKIPath(entry), cmdline)
+	if err := p.put(trialEntry, text); err != nil {
 		return err
 	}
-	return p.bootOnce(path.Base(trialEntry))
+	return p.bootOnce(trialName)
 }
 
 // cmdline returns an entry's own command line.
@@ -61,14 +65,6 @@ func (p Partition) cmdline(entry string) (string, error) {
 	}
 	text, err := section.Data()
 	return string(bytes.TrimRight(text, "\x00")), err
-}
-
-// Begin is the first act of a trial boot: it makes sure that the next boot is the fallback's.
-func (p Partition) Begin(trial layout.Trial) error {
-	if err := errors.Join(os.RemoveAll(p.path(trialEntry)), p.setDefault(trial.Fallback)); err != nil {
-		return err
-	}
-	return p.Note("")
 }
 
 // Note records why a trial cannot go on. An empty note says that its init has started.

@@ -1,6 +1,6 @@
 //go:build linux
 
-package boot
+package installer
 
 import (
 	"bytes"
@@ -11,37 +11,56 @@ import (
 
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
+	"kiln/overlay/boot/disktest"
+	"kiln/overlay/boot/kernel"
 )
 
+const gib, mib = layout.GiB, layout.MiB
+
+var must, wantText = disktest.Must, disktest.WantText
+
+// usedDisk returns the disk of a node that has booted.
+func usedDisk(t *testing.T) *disktest.Disk {
+	d := disktest.Flashed(t, 8*gib, "old")
+	table := d.Table()
+	table.DiskSize, table.Find(layout.SlotAPartition).Attributes = 8*gib, 0
+	table.Add(gpt.Partition{Name: layout.StatePartition, Type: gpt.TypeLinux, Start: 5 * gib, Size: gib})
+	must(t, gpt.Write(d, table))
+	return d
+}
+
+func device(name string, size int64) kernel.BlockDevice {
+	return kernel.BlockDevice{Name: name, Size: size}
+}
+
 // installerOf describes a flashed disk as the medium of an installer, whose partitions can lie anywhere.
-func installerOf(t *testing.T, d *diskFile) (*gpt.Table, layout.Cmdline) {
+func installerOf(t *testing.T, d *disktest.Disk) (*gpt.Table, layout.Cmdline) {
 	t.Helper()
-	table := d.as("sr0", d.cmdline.Root).table
+	table := d.Table()
 	table.Add(gpt.Partition{Name: layout.HeadPartition, Size: layout.BootStart + mib})
 	table.Find(layout.ConfigPartition).Size = mib
-	cmdline := d.cmdline
+	cmdline := d.Cmdline
 	var err error
-	cmdline.Install, err = digest(section(d, table.Find(layout.HeadPartition)))
+	cmdline.Install, err = digest(table.Find(layout.HeadPartition).Section(d))
 	must(t, err)
 	return table, cmdline
 }
 
 // forgetfulDisk drops what is written to its slot, as a fake card does.
-type forgetfulDisk struct{ *diskFile }
+type forgetfulDisk struct{ *disktest.Disk }
 
 func (f forgetfulDisk) WriteAt(p []byte, at int64) (int, error) {
 	if at == layout.SlotStart {
 		return len(p), nil
 	}
-	return f.diskFile.WriteAt(p, at)
+	return f.Disk.WriteAt(p, at)
 }
 
 func TestCopyImage(t *testing.T) {
-	medium, d := flashedDisk(t, gib, "new"), flashedDisk(t, 8*gib, "old")
-	d.mustBoot(true)
+	medium, d := disktest.Flashed(t, gib, "new"), usedDisk(t)
 	marks := map[int64]string{0: "BIOS code", 32 << 10: "a loader", layout.BootStart + 9: "a UKI", layout.ConfigStart + 9: "a config"}
 	for at, text := range marks {
-		medium.put(at, []byte(text))
+		medium.Put(at, []byte(text))
 	}
 	table, cmdline := installerOf(t, medium)
 	install := func(dev gpt.Device) error { return copyImage(dev, 8*gib, medium, table, cmdline, []byte("a stamp")) }
@@ -50,10 +69,12 @@ func TestCopyImage(t *testing.T) {
 		good := make([]byte, 1)
 		_, err := medium.ReadAt(good, at)
 		must(t, err)
-		medium.put(at, []byte{^good[0]})
+		medium.Put(at, []byte{^good[0]})
 		wantText(t, install(d), "the installer is damaged")
-		d.mustBoot(false)
-		medium.put(at, good)
+		if !layout.HoldsState(d.Table()) || layout.FindSlot(d, d.Table(), d.Cmdline.Root) == "" {
+			t.Error("a damaged installer has changed the disk")
+		}
+		medium.Put(at, good)
 	}
 	wantText(t, install(forgetfulDisk{d}), "does not give back what was written")
 	if _, err := gpt.Read(d, 8*gib); !errors.Is(err, gpt.ErrNoTable) {
@@ -61,9 +82,10 @@ func TestCopyImage(t *testing.T) {
 	}
 
 	must(t, install(d))
-	wantText(t, d.sgdisk("-v"), "No problems found")
-	d.cmdline = cmdline
-	d.mustBoot(true)
+	wantText(t, d.Sgdisk("-v"), "No problems found")
+	if !layout.IsFresh(d.Table()) || layout.FindSlot(d, d.Table(), cmdline.Root) != layout.SlotAPartition {
+		t.Errorf("the disk is not ready for a first boot: %+v", d.Table())
+	}
 	marks[layout.StampStart] = "a stamp"
 	for at, want := range marks {
 		got, err := io.ReadAll(io.NewSectionReader(d, at, int64(len(want))))
@@ -74,16 +96,16 @@ func TestCopyImage(t *testing.T) {
 
 func newChooser(t *testing.T) (chooser, *bytes.Buffer) {
 	t.Helper()
-	fresh := flashedDisk(t, 8*gib, "one")
-	used, shown := flashedDisk(t, 8*gib, "one").mustBoot(true), &bytes.Buffer{}
+	fresh := disktest.Flashed(t, 8*gib, "one")
+	used, shown := usedDisk(t).Table(), &bytes.Buffer{}
 	targets := []target{
-		{blockDevice: blockDevice{"sda", 8 * gib}, sectorSize: "512", model: "Acme SSD", serial: "S1", blank: true},
-		{blockDevice: blockDevice{"sdb", 8 * gib}, sectorSize: "512", table: used, serial: "XS1"},
-		{blockDevice: blockDevice{"sdc", 8 * gib}, sectorSize: "512", table: used, stamp: []byte("ours\x00")},
-		{blockDevice: blockDevice{"sdd", 8 * gib}, sectorSize: "512", table: fresh.as("", fresh.cmdline.Root).table, stamp: []byte("ours\x00")},
-		{blockDevice: blockDevice{"sde", gib}, sectorSize: "512", serial: "twin"},
-		{blockDevice: blockDevice{"sdf", 8 * gib}, sectorSize: "4096", serial: "twin"},
-		{blockDevice: blockDevice{"sdg", 8 * gib}, sectorSize: "512", serial: "photos"},
+		{BlockDevice: device("sda", 8*gib), sectorSize: "512", model: "Acme SSD", serial: "S1", blank: true},
+		{BlockDevice: device("sdb", 8*gib), sectorSize: "512", table: used, serial: "XS1"},
+		{BlockDevice: device("sdc", 8*gib), sectorSize: "512", table: used, stamp: []byte("ours\x00")},
+		{BlockDevice: device("sdd", 8*gib), sectorSize: "512", table: fresh.Table(), stamp: []byte("ours\x00")},
+		{BlockDevice: device("sde", gib), sectorSize: "512", serial: "twin"},
+		{BlockDevice: device("sdf", 8*gib), sectorSize: "4096", serial: "twin"},
+		{BlockDevice: device("sdg", 8*gib), sectorSize: "512", serial: "photos"},
 	}
 	return chooser{need: 6 * gib, stamp: []byte("ours"), list: func() []target { return targets }, show: func(s string) { shown.WriteString(s) }}, shown
 }
@@ -145,8 +167,8 @@ func TestAsk(t *testing.T) {
 			lines = lines[1:]
 			return line + "\n"
 		})
-		if chosen.name != want || len(lines) > 0 {
-			t.Errorf("%q chooses %s, and leaves %q", typed, chosen.name, lines)
+		if chosen.Name != want || len(lines) > 0 {
+			t.Errorf("%q chooses %s, and leaves %q", typed, chosen.Name, lines)
 		}
 		wantText(t, shown, "  /dev/sda 8.00 GiB Acme SSD S1\n  /dev/sdb 8.00 GiB XS1 (holds a kiln node's data)\n")
 	}

@@ -1,6 +1,7 @@
 //go:build linux
 
-package boot
+// Package state fills a mounted state partition from the image, and binds it into the root.
+package state
 
 import (
 	"bytes"
@@ -20,7 +21,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"kiln/internal/layout"
+	"kiln/overlay/boot/console"
+	"kiln/overlay/boot/kernel"
 )
+
+// localChanges takes what is written to /usr/local.
+const localChanges = "/var/lib/usr-local"
 
 // stateFormat is the version of the state partition's layout, and of the init's files on it.
 const stateFormat = 1
@@ -29,11 +35,11 @@ const stateFormat = 1
 const (
 	formatFile    = "/kiln/format"
 	machineIDFile = "/kiln/machine-id"
-	ledgerFile    = "/kiln/factory.json"
+	recordFile    = "/kiln/factory.json"
 )
 
-// openState checks that this init understands a mounted state partition, and marks a new one.
-func openState(state string) error {
+// Open checks that this init understands a mounted state partition, and marks a new one.
+func Open(state string) error {
 	text, err := os.ReadFile(state + formatFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err := os.MkdirAll(path.Dir(state+formatFile), 0o755); err != nil {
@@ -43,15 +49,18 @@ func openState(state string) error {
 	} else if err != nil {
 		return err
 	}
-	if format, err := strconv.Atoi(strings.TrimSpace(string(text))); err != nil || format > stateFormat {
-		return fmt.Errorf("the state has format %.20q and this image reads formats up to %d; boot a newer image", strings.TrimSpace(string(text)), stateFormat)
+	found := strings.TrimSpace(string(text))
+	if format, err := strconv.Atoi(found); err != nil || format > stateFormat {
+		return fmt.Errorf("the state has format %.20q and this image reads formats up to %d; boot a newer image",
+			found, stateFormat)
 	}
 	return nil
 }
 
 // machineID returns the node's machine id, which it makes if there is none.
 func machineID(state string) (string, error) {
-	id := readText(state + machineIDFile)
+	text, _ := os.ReadFile(state + machineIDFile) // absent at the first boot
+	id := strings.TrimSpace(string(text))
 	raw, err := hex.DecodeString(id)
 	if err == nil && len(raw) == 16 {
 		return id, nil
@@ -62,8 +71,9 @@ func machineID(state string) (string, error) {
 	return id, atomicwriter.WriteFile(state+machineIDFile, []byte(id+"\n"), 0o444)
 }
 
-// attachState fills the state from the image, and binds it into the root.
-func attachState(persist []string) error {
+// Attach fills the state from the image, and binds it into the root. Of the paths under /etc that are
+// kept there, the node cannot do without the required ones.
+func Attach(required, persist []string) error {
 	id, err := machineID(layout.StateMount)
 	if err != nil {
 		return err
@@ -72,22 +82,23 @@ func attachState(persist []string) error {
 	if err := os.WriteFile("/etc/machine-id", []byte(id+"\n"), 0o444); err != nil {
 		return err
 	}
-	persist = outermost(slices.Concat(layout.AlwaysPersisted, persist))
+	persist = outermost(slices.Concat(required, persist))
 	// A node whose state is full must still boot, or nobody could get in to make room.
 	if err := fillState(layout.FactoryDir, layout.StateMount, layout.StateDirs, persist); err != nil {
-		say("warning: cannot copy all of the image's files to the state: %v", err)
+		console.Say("warning: cannot copy all of the image's files to the state: %v", err)
 	}
 	for _, name := range slices.Concat(layout.StateDirs, persist) {
 		err := bind(layout.StateMount+name, name)
-		if err != nil && (slices.Contains(layout.StateDirs, name) || slices.Contains(layout.AlwaysPersisted, name)) {
+		if err != nil && (slices.Contains(layout.StateDirs, name) || slices.Contains(required, name)) {
 			return err
 		} else if err != nil {
-			say("warning: %v", err)
+			console.Say("warning: %v", err)
 		}
 	}
-	// Both come before systemd, which reads its units and fstab as it starts.
-	if err := errors.Join(overlayLocal(), restoreEtc()); err != nil {
-		say("warning: %v", err)
+	// Both come before systemd, which reads its units and fstab as it starts. In an overlay the image's
+	// files show through, so that they follow upgrades.
+	if err := errors.Join(kernel.Overlay("/usr/local", localChanges), restoreEtc()); err != nil {
+		console.Say("warning: %v", err)
 	}
 	return nil
 }

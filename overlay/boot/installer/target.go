@@ -1,6 +1,6 @@
 //go:build linux
 
-package boot
+package installer
 
 import (
 	"bytes"
@@ -13,11 +13,12 @@ import (
 
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
+	"kiln/overlay/boot/kernel"
 )
 
 // target is a disk that the installer could write to.
 type target struct {
-	blockDevice
+	kernel.BlockDevice
 	model, serial string
 	sectorSize    string
 	// table is nil if the disk has no GPT.
@@ -38,29 +39,29 @@ func (t target) String() string {
 	case !t.blank:
 		content = "(holds data)"
 	}
-	return strings.Join(strings.Fields(fmt.Sprintln(t.path(), layout.FormatSize(t.size), t.model, t.serial, content)), " ")
+	return strings.Join(strings.Fields(fmt.Sprintln(t.Path(), layout.FormatSize(t.Size), t.model, t.serial, content)), " ")
 }
 
 // listTargets returns the writable disks, but for the installer's own.
-func listTargets(w *watcher, medium string) (targets []target) {
-	w.poll()
-	for _, b := range w.devices {
-		if b.name == medium || b.isCDROM() || b.attribute("ro") == "1" {
+func listTargets(w *kernel.Watcher, medium string) (targets []target) {
+	w.Poll()
+	for _, b := range w.Devices {
+		if b.Name == medium || b.IsCDROM() || b.Attribute("ro") == "1" {
 			continue
 		}
-		f, err := os.Open(b.path())
+		f, err := os.Open(b.Path())
 		if err != nil {
 			continue
 		}
-		page, _ := os.ReadFile("/sys/block/" + b.name + "/device/vpd_pg80") // SCSI's serial number, after 4 bytes
+		page, _ := os.ReadFile("/sys/block/" + b.Name + "/device/vpd_pg80") // SCSI's serial number, after 4 bytes
 		t := target{
-			blockDevice: b, model: printable(b.attribute("device/model")), sectorSize: b.attribute("queue/logical_block_size"),
-			serial: printable(cmp.Or(b.attribute("serial"), b.attribute("device/serial"), string(page[min(4, len(page)):]))),
+			BlockDevice: b, model: printable(b.Attribute("device/model")), sectorSize: b.Attribute("queue/logical_block_size"),
+			serial: printable(cmp.Or(b.Attribute("serial"), b.Attribute("device/serial"), string(page[min(4, len(page)):]))),
 			stamp:  make([]byte, layout.StampSize),
 		}
-		t.table, _ = gpt.Read(f, b.size)
+		t.table, _ = gpt.Read(f, b.Size)
 		_, _ = f.ReadAt(t.stamp, layout.StampStart) // a disk too small for it has none
-		t.blank, _ = layout.IsBlank(f, b.size)      // one that cannot be read may hold anything
+		t.blank, _ = layout.IsBlank(f, b.Size)      // one that cannot be read may hold anything
 		_ = f.Close()
 		targets = append(targets, t)
 	}
@@ -79,7 +80,7 @@ func findTarget(targets []target, name string) (target, error) {
 	for _, t := range targets {
 		id, byID := strings.CutPrefix(name, byIDDir)
 		serial := strings.ReplaceAll(t.serial, " ", "_")
-		if name == t.path() || name == t.name || byID && serial != "" && (strings.HasSuffix(id, "_"+serial) || strings.HasSuffix(id, "-"+serial)) {
+		if name == t.Path() || name == t.Name || byID && serial != "" && (strings.HasSuffix(id, "_"+serial) || strings.HasSuffix(id, "-"+serial)) {
 			found = append(found, t)
 		}
 	}
@@ -89,7 +90,7 @@ func findTarget(targets []target, name string) (target, error) {
 	case 1:
 		return found[0], nil
 	}
-	return target{}, fmt.Errorf("%q could be %s or %s", name, found[0].path(), found[1].path())
+	return target{}, fmt.Errorf("%q could be %s or %s", name, found[0].Path(), found[1].Path())
 }
 
 // chooser settles which disk to install on.
@@ -106,10 +107,10 @@ func (c chooser) pick(targets []target, name string) (target, error) {
 	switch {
 	case err != nil:
 		return t, err
-	case t.size < c.need:
-		return t, fmt.Errorf("%s is too small: it has %s and this image needs %s", t.path(), layout.FormatSize(t.size), layout.FormatSize(c.need))
+	case t.Size < c.need:
+		return t, fmt.Errorf("%s is too small: it has %s and this image needs %s", t.Path(), layout.FormatSize(t.Size), layout.FormatSize(c.need))
 	case t.sectorSize != "512":
-		return t, fmt.Errorf("%s has sectors of %s bytes, and kiln needs 512", t.path(), t.sectorSize)
+		return t, fmt.Errorf("%s has sectors of %s bytes, and kiln needs 512", t.Path(), t.sectorSize)
 	}
 	return t, nil
 }
@@ -129,14 +130,14 @@ func (c chooser) unattended(r layout.InstallRequest) (t target, ok bool) {
 	case len(r.Errors) > 0:
 		err = errors.New("the config has errors")
 	case t.holdsState() && !r.Wipe:
-		err = fmt.Errorf("%s holds a kiln node's data; remove the installer to boot it, or set install.wipe to erase it", t.path())
+		err = fmt.Errorf("%s holds a kiln node's data; remove the installer to boot it, or set install.wipe to erase it", t.Path())
 	case t.holdsState() && bytes.HasPrefix(t.stamp, c.stamp):
 		// Or an installer left in the drive would wipe the node at every boot.
-		err = fmt.Errorf("%s was installed from this image and config already; remove the installer to boot it", t.path())
+		err = fmt.Errorf("%s was installed from this image and config already; remove the installer to boot it", t.Path())
 	case !t.blank && !r.Wipe && len(targets) > 1 && !strings.HasPrefix(r.Device, byIDDir):
 		// Kernel names go by the order in which disks answer, so this one may be the data disk today.
 		err = fmt.Errorf("%s holds data, and is one of %d disks; name it by its serial number under %s, "+
-			"or set install.wipe to erase it", t.path(), len(targets), byIDDir)
+			"or set install.wipe to erase it", t.Path(), len(targets), byIDDir)
 	default:
 		return t, true
 	}
@@ -171,7 +172,7 @@ func (c chooser) ask(readLine func() string) target {
 			continue
 		}
 		// A disk may have been swapped while the question waited.
-		if now, err := findTarget(c.list(), t.name); err == nil && now.String() == t.String() {
+		if now, err := findTarget(c.list(), t.Name); err == nil && now.String() == t.String() {
 			return t
 		}
 		c.show("The disks have changed.\n")

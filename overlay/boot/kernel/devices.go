@@ -1,6 +1,6 @@
 //go:build linux
 
-package boot
+package kernel
 
 import (
 	"errors"
@@ -10,9 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"kiln/internal/layout"
-
 	"kiln/internal/gpt"
+	"kiln/internal/layout"
 	"kiln/internal/verity"
 )
 
@@ -57,13 +56,9 @@ func openVerity(device string, root verity.Volume) error {
 	return os.Symlink(fmt.Sprintf("../dm-%d", unix.Minor(create.Dev)), layout.RootDevice)
 }
 
-func closeVerity() error {
-	return errors.Join(new(dmRequest).send(unix.DM_DEV_REMOVE), os.Remove(layout.RootDevice))
-}
-
-// openLoop shows a partition as a read-only device, since the kernel finds none on a CD. The
+// OpenLoop shows a partition as a read-only device, since the kernel finds none on a CD. The
 // device goes when it is closed and no longer mounted.
-func openLoop(medium *os.File, p *gpt.Partition) (*os.File, error) {
+func OpenLoop(medium *os.File, p *gpt.Partition) (*os.File, error) {
 	control, err := os.Open("/dev/loop-control")
 	if err != nil {
 		return nil, err
@@ -77,9 +72,12 @@ func openLoop(medium *os.File, p *gpt.Partition) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = unix.IoctlLoopConfigure(int(loop.Fd()), &unix.LoopConfig{Fd: uint32(medium.Fd()), Size: gpt.SectorSize, Info: unix.LoopInfo64{
-		Offset: uint64(p.Start), Sizelimit: uint64(p.Size), Flags: unix.LO_FLAGS_READ_ONLY | unix.LO_FLAGS_AUTOCLEAR,
-	}})
+	err = unix.IoctlLoopConfigure(int(loop.Fd()), &unix.LoopConfig{
+		Fd: uint32(medium.Fd()), Size: gpt.SectorSize,
+		Info: unix.LoopInfo64{
+			Offset: uint64(p.Start), Sizelimit: uint64(p.Size), Flags: unix.LO_FLAGS_READ_ONLY | unix.LO_FLAGS_AUTOCLEAR,
+		},
+	})
 	if err != nil {
 		return nil, errors.Join(err, loop.Close())
 	}

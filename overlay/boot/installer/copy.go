@@ -1,6 +1,6 @@
 //go:build linux
 
-package boot
+package installer
 
 import (
 	"bytes"
@@ -16,13 +16,13 @@ import (
 // copyImage turns a disk into what flashing the installer's image would have made of it. The table
 // goes first and comes back last, so that an install that is cut short leaves nothing to boot.
 func copyImage(dst gpt.Device, size int64, src io.ReaderAt, from *gpt.Table, cmdline layout.Cmdline, stamp []byte) error {
-	head := section(src, from.Find(layout.HeadPartition))
+	head := from.Find(layout.HeadPartition).Section(src)
 	if sum, err := digest(head); err != nil {
 		return err
 	} else if sum != cmdline.Install {
 		return fmt.Errorf("the installer is damaged: %s does not match its hash", layout.HeadPartition)
 	}
-	slot := section(src, from.Find(layout.SlotAPartition))
+	slot := from.Find(layout.SlotAPartition).Section(src)
 	if err := cmdline.Root.Check(context.Background(), slot); err != nil {
 		return fmt.Errorf("the installer is damaged: %w", err)
 	}
@@ -47,7 +47,7 @@ func copyImage(dst gpt.Device, size int64, src io.ReaderAt, from *gpt.Table, cmd
 	}{
 		{0, io.NewSectionReader(head, 0, gpt.BootCodeSize)},
 		{gpt.HeadSize, io.NewSectionReader(head, gpt.HeadSize, head.Size()-gpt.HeadSize)},
-		{layout.ConfigStart, section(src, from.Find(layout.ConfigPartition))},
+		{layout.ConfigStart, from.Find(layout.ConfigPartition).Section(src)},
 		{layout.SlotStart, slot},
 	} {
 		if err := copyAndCompare(dst, piece.at, piece.data); err != nil {

@@ -1,6 +1,6 @@
 //go:build linux
 
-package boot
+package state
 
 import (
 	"fmt"
@@ -11,7 +11,11 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"kiln/overlay/boot/disktest"
 )
+
+var must, wantText = disktest.Must, disktest.WantText
 
 // files maps paths to contents. "/" makes a folder and "-> x" a link.
 type files map[string]string
@@ -58,7 +62,7 @@ func (f files) expect(t *testing.T, state string) {
 func newState(t *testing.T) string {
 	t.Helper()
 	state := t.TempDir()
-	must(t, openState(state))
+	must(t, Open(state))
 	return state
 }
 
@@ -67,7 +71,7 @@ func fill(t *testing.T, state string, image files, persist ...string) {
 	must(t, fillState(image.writeTo(t, t.TempDir()), state, []string{"/var", "/root"}, persist))
 }
 
-func TestSeededFilesAreCopiedWhereMissing(t *testing.T) {
+func TestInitialFilesAreCopiedWhereMissing(t *testing.T) {
 	state, outside := newState(t), t.TempDir()
 	factory := files{"/var/lib/a/db": "one", "/var/run": "-> /run", "/var/tmp": "/", "/root": "/", "/etc/not-persisted": "x"}.writeTo(t, t.TempDir())
 	modes := map[string]fs.FileMode{"/var/tmp": fs.ModeDir | fs.ModeSticky | 0o777, "/root": fs.ModeDir | 0o700, "/var/lib/a/db": fs.ModeSetuid | 0o750}
@@ -136,30 +140,7 @@ func TestIdentityAndFormat(t *testing.T) {
 	if first := id(state); len(first) != 32 || id(state) != first || id(newState(t)) == first {
 		t.Errorf("the machine id %q does not last, or is shared", first)
 	}
-	must(t, openState(state))
+	must(t, Open(state))
 	files{formatFile: "2\n"}.writeTo(t, state)
-	wantText(t, openState(state), `format "2"`, "boot a newer image")
-}
-
-func TestExt4(t *testing.T) {
-	d := blankDisk(t, gib)
-	tool(t, "mkfs.ext4", "-q", "-E", "lazy_journal_init=1", "-d", files{"/old": "x"}.writeTo(t, t.TempDir()), d.Name())
-	must(t, formatState(d.Name()))
-	if listing := tool(t, "debugfs", "-R", "ls", d.Name()); strings.Contains(listing, "old") {
-		t.Errorf("the old file system is still there: %s", listing)
-	}
-	if size, err := ext4Size(d); size != gib {
-		t.Errorf("the size is %d, %v", size, err)
-	}
-	tool(t, "debugfs", "-w", "-R", "sif <2> links_count 9", d.Name())
-	tool(t, "debugfs", "-w", "-R", "dirty", d.Name())
-	must(t, checkState(d.Name(), t.TempDir()))
-	tool(t, "e2fsck", "-fn", d.Name())
-
-	tool(t, "debugfs", "-w", "-R", "clri <2>", d.Name())
-	tool(t, "debugfs", "-w", "-R", "dirty", d.Name())
-	wantText(t, checkState(d.Name(), t.TempDir()), "is damaged, and was not formatted", "Root inode")
-	d.put(0, make([]byte, 4096))
-	_, err := ext4Size(d)
-	wantText(t, err, "no ext4 superblock")
+	wantText(t, Open(state), `format "2"`, "boot a newer image")
 }

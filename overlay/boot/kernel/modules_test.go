@@ -1,6 +1,6 @@
 //go:build linux
 
-package boot
+package kernel
 
 import (
 	"strings"
@@ -29,7 +29,9 @@ alias virtio:d00000001v* virtio_net
 `)},
 		"modules.softdep": {Data: []byte("softdep libcrc32c pre: crc32c post: ahci\nsoftdep libata pre: ahci\n")},
 	})
-	must(t, err)
+	if err != nil {
+		t.Fatal(err)
+	}
 	for name, want := range map[string]string{
 		"pci:v00008086d00002922sv00001AF4sd00001100bc01sc06i01": "libata libahci ahci",
 		"of:Nsata/0T(null)Cvendor/sata":                         "libata libahci ahci",

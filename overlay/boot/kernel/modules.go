@@ -1,6 +1,6 @@
 //go:build linux
 
-package boot
+package kernel
 
 import (
 	"io/fs"

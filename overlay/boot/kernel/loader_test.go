@@ -1,0 +1,33 @@
+//go:build linux
+
+package kernel
+
+import (
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"kiln/internal/gpt"
+)
+
+func TestReadLoader(t *testing.T) {
+	variable := func(text string) *fstest.MapFile {
+		return &fstest.MapFile{Data: []byte("\x06\x00\x00\x00" + strings.Join(strings.Split(text, ""), "\x00") + "\x00\x00\x00")}
+	}
+	want := Loader{Partition: gpt.RandomGUID(), Entry: "kiln-trial.conf"}
+	got := readLoader(fstest.MapFS{
+		"LoaderDevicePartUUID-" + loaderGUID: variable(strings.ToUpper(want.Partition.String())),
+		"LoaderEntrySelected-" + loaderGUID:  variable(want.Entry),
+	})
+	if none := readLoader(fstest.MapFS{}); got != want || none != (Loader{}) {
+		t.Errorf("the variables read as %v, want %v, and none as %v", got, want, none)
+	}
+}
+
+func TestPartitionPath(t *testing.T) {
+	for name, want := range map[string]string{"sda": "/dev/sda5", "mmcblk0": "/dev/mmcblk0p5"} {
+		if got := (BlockDevice{Name: name}).PartitionPath(5); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
