@@ -117,7 +117,7 @@ func (r *Run) awaitRemovals(ctx context.Context, plan Plan) error {
 // hasGone goes by k3s's Addon objects, each of which goes after all that its manifest has made.
 func (r *Run) hasGone(ctx context.Context, c k3s.Component) error {
 	configMaps := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
-	holdings, err := configMaps.Get(ctx, fleet.AddonLedger, metav1.GetOptions{})
+	holdings, err := configMaps.Get(ctx, fleet.AddonsConfigMap, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}

@@ -102,12 +102,22 @@ func (i image) update(t *testing.T, key ed25519.PrivateKey) *update.Update {
 	return i.updateThrough(t, key, func(s update.Source) update.Source { return s })
 }
 
-func (i image) updateThrough(t *testing.T, key ed25519.PrivateKey, way func(update.Source) update.Source) *update.Update {
+// file writes the image's update, and returns its path.
+func (i image) file(t *testing.T, key ed25519.PrivateKey) string {
 	out, err := os.CreateTemp(t.TempDir(), "")
 	must(t, err)
-	must(t, update.Write(t.Context(), out, update.Input{Description: update.Description{Summary: i.Summary}, Root: bytes.NewReader(i.root), Files: i.files, Key: key}))
-	archive, err := update.OpenArchive(out.Name())
+	err = update.Write(t.Context(), out, update.Input{
+		Description: update.Description{Summary: i.Summary}, Root: bytes.NewReader(i.root), Files: i.files, Key: key,
+	})
 	must(t, errors.Join(err, out.Close()))
+	return out.Name()
+}
+
+func (i image) updateThrough(
+	t *testing.T, key ed25519.PrivateKey, way func(update.Source) update.Source,
+) *update.Update {
+	archive, err := update.OpenArchive(i.file(t, key))
+	must(t, err)
 	t.Cleanup(func() { must(t, archive.Close()) })
 	catalog, err := update.Open(t.Context(), way(archive))
 	must(t, err)

@@ -67,6 +67,7 @@ type system struct {
 	etcdVersions func(ctx context.Context) (own, agreed string)
 	uptime       func() time.Duration
 	reboot       func(ctx context.Context) error
+	forceReboot  func(ctx context.Context)
 	// run carries out a rollout's request, and records the outcome.
 	run       func(fleet.Request)
 	watchdogs interface {
@@ -110,8 +111,8 @@ func ThisNode(boot layout.Boot, image *manifest.Manifest) (*Node, error) {
 		UseBoot: bootpart.Writable(boot.BootDevice),
 		system: system{
 			probe: service.Probe, get: service.Get, apiVersion: service.APIVersion, datastore: service.Datastore,
-			etcdVersions: service.EtcdVersions, uptime: uptime, reboot: askForReboot, run: runUpgrade,
-			watchdogs: watchdog.Pack{},
+			etcdVersions: service.EtcdVersions, uptime: uptime, reboot: askForReboot, forceReboot: forceReboot,
+			run: runUpgrade, watchdogs: watchdog.Pack{},
 		},
 	}, nil
 }
@@ -131,8 +132,8 @@ func askForReboot(ctx context.Context) error {
 }
 
 // forceReboot does without systemd if it must, as the root may be damaged.
-func (n *Node) forceReboot(ctx context.Context) {
-	if err := n.reboot(context.WithoutCancel(ctx)); err != nil && ctx.Err() == nil {
+func forceReboot(ctx context.Context) {
+	if err := askForReboot(context.WithoutCancel(ctx)); err != nil && ctx.Err() == nil {
 		log.Print(err)
 		unix.Sync()
 		_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART) // the watchdog is next
