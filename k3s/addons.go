@@ -103,7 +103,7 @@ func (c *Config) FillManifest(template []byte) ([]byte, error) {
 	return filled, err
 }
 
-// clusterDNS returns at least one address. The default is the tenth of each service range.
+// clusterDNS returns at least one address.
 func (c *Config) clusterDNS() ([]string, error) {
 	var addresses []string
 	for _, item := range c.words("cluster-dns") {
@@ -116,7 +116,13 @@ func (c *Config) clusterDNS() ([]string, error) {
 	if len(addresses) > 0 {
 		return addresses, nil
 	}
-	for _, item := range rangesOf(c, "service-cidr") {
+	return defaultDNS(c.Ranges("service-cidr"))
+}
+
+// defaultDNS returns the tenth address of each service range.
+func defaultDNS(ranges []string) ([]string, error) {
+	var addresses []string
+	for _, item := range ranges {
 		prefix, err := netip.ParsePrefix(strings.TrimSpace(item))
 		if err != nil {
 			return nil, fmt.Errorf("service-cidr %q is not a range such as 10.43.0.0/16", item)

@@ -1,16 +1,12 @@
 package k3s
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
 	"os"
 	"path"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
 	"kiln/internal/diag"
 	"kiln/k3s/flags"
@@ -115,49 +111,5 @@ func (c *Config) environment() map[string]string {
 
 func differs(a, b *Config, name string) bool {
 	flag, _ := flags.Lookup(name)
-	return !slices.Equal(canonical(flag, a.Values(name)), canonical(flag, b.Values(name)))
-}
-
-// canonical returns the same items for all values that mean the same to k3s.
-func canonical(flag flags.Flag, values []string) []string {
-	values = slices.Clone(values)
-	switch {
-	case flag.Passthrough():
-		// Order counts only among items of one name.
-		slices.SortStableFunc(values, func(a, b string) int { return cmp.Compare(argName(a), argName(b)) })
-	case flag.Name == "node-label":
-		labels := map[string]string{}
-		for _, value := range values {
-			labels[flags.Use{Flag: flag, Value: value}.Identity()] = value
-		}
-		return slices.Sorted(maps.Values(labels))
-	case slices.Contains([]string{"disable", "tls-san", "node-taint", "node-internal-dns", "node-external-dns"}, flag.Name):
-		slices.Sort(values)
-		return slices.Compact(values)
-	case flag.Type != flags.List && len(values) <= 1:
-		return []string{canonicalScalar(flag, strings.Join(values, ""))}
-	}
-	return values
-}
-
-func canonicalScalar(flag flags.Flag, value string) string {
-	switch {
-	case flag.Type == flags.Bool:
-		on, _ := strconv.ParseBool(value)
-		return strconv.FormatBool(on)
-	case flag.Type == flags.Int:
-		n, _ := strconv.ParseInt(value, 0, 64)
-		return strconv.FormatInt(n, 10)
-	case flag.Type == flags.Duration:
-		d, _ := time.ParseDuration(value)
-		return d.String()
-	case flag.Name == "data-dir":
-		return path.Clean(value)
-	}
-	return value
-}
-
-func argName(item string) string {
-	name, _, _ := strings.Cut(item, "=")
-	return strings.Trim(name, "-+")
+	return !slices.Equal(flag.Canonical(a.Values(name)), flag.Canonical(b.Values(name)))
 }

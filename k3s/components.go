@@ -25,7 +25,9 @@ const networkPolicy = "network-policy"
 const NetworkPolicySetting = "disable-" + networkPolicy
 
 var catalogue = []Component{
-	{Name: "coredns", Manifests: []string{"coredns.yaml"}, Images: []string{"mirrored-coredns-coredns", "coredns-coredns"}},
+	{
+		Name: "coredns", Manifests: []string{"coredns.yaml"}, Images: []string{"mirrored-coredns-coredns", "coredns-coredns"},
+	},
 	{
 		Name: "local-storage", Manifests: []string{"local-storage.yaml"},
 		Images: []string{"local-path-provisioner", "mirrored-library-busybox", "library-busybox"},
@@ -49,7 +51,10 @@ var catalogue = []Component{
 	{Name: "runtimes", Manifests: []string{"runtimes.yaml"}},
 	{Name: networkPolicy, Flag: NetworkPolicySetting},
 	{Name: "helm-controller", Flag: "disable-helm-controller", Images: []string{"klipper-helm"}},
-	{Name: "gateway-api-crd", Manifests: []string{"gateway-api-crd.yaml"}, Needs: []string{"helm-controller"}, SinceMinor: 37},
+	{
+		Name: "gateway-api-crd", Manifests: []string{"gateway-api-crd.yaml"}, Needs: []string{"helm-controller"},
+		SinceMinor: 37,
+	},
 }
 
 // ComponentNames returns the names of its components.

@@ -1,9 +1,18 @@
 package k3s
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestNetworkPolicyComesWithFlannel(t *testing.T) {
-	equal(t, "by default", WithDefaults([]string{"coredns"}, ""), []string{"coredns", "network-policy"})
-	equal(t, "when listed", WithDefaults([]string{"network-policy"}, "host-gw"), []string{"network-policy"})
-	equal(t, "with another CNI", WithDefaults(nil, "none"), nil)
+	for _, c := range []struct{ listed, flannel, want string }{
+		{"coredns", "", "coredns network-policy"},
+		{"network-policy", "host-gw", "network-policy"},
+		{"", "none", ""},
+	} {
+		if got := K3s.WithDefaults(strings.Fields(c.listed), c.flannel); strings.Join(got, " ") != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
 }

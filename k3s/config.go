@@ -1,6 +1,7 @@
 package k3s
 
 import (
+	"net/netip"
 	"slices"
 	"strconv"
 
@@ -8,7 +9,7 @@ import (
 	"kiln/k3s/flags"
 )
 
-// Config is how a node runs k3s. It survives a trip through JSON, secrets included.
+// Config is how a node runs k3s. Nodes store it as JSON, secrets included.
 type Config struct {
 	// Product names the distribution. Empty means k3s.
 	Product flags.Product `json:"distribution,omitempty"`
@@ -37,6 +38,9 @@ type Config struct {
 
 // Settings maps long flag names to what k3s will see.
 type Settings map[string]Setting
+
+// ViaCommandLine is the Via of what k3s is given as an argument.
+const ViaCommandLine = "the command line"
 
 // Assignment is what one place gives a setting.
 type Assignment struct {
@@ -69,14 +73,15 @@ func (c *Config) Effective() map[string][]string {
 }
 
 // Values returns a setting's items, split at commas where k3s splits them. If it is not set, they
-// are k3s's default, or none where that depends on the host or on other settings.
+// are k3s's default, or none where that depends on the host or on other settings. Like Value and Bool
+// it is for the packages of this folder; others ask a question.
 func (c *Config) Values(name string) []string {
 	flag, _ := flags.Lookup(name)
 	values := c.Settings[name].Values
 	if (len(values) == 0 || flag.Type != flags.List && values[0] == "") && flag.Default != "" {
 		return []string{flag.Default}
 	}
-	return splitAll(flag, values)
+	return flag.Split(values...)
 }
 
 // Value returns the first of Values, or "".
@@ -93,11 +98,24 @@ func (c *Config) Bool(name string) bool {
 	return on
 }
 
-func (c *Config) disabled() []string {
+// defaultRangesV6 are k3s's defaults on a node whose first address is IPv6.
+var defaultRangesV6 = map[string]string{"cluster-cidr": "fd00:42::/56", "service-cidr": "fd00:43::/112"}
+
+// Ranges returns cluster-cidr or service-cidr, or the default for the node's first address.
+func (c *Config) Ranges(name string) []string {
+	if ip, _ := netip.ParseAddr(c.Value("node-ip")); ip.Unmap().Is6() && len(c.Settings[name].Values) == 0 {
+		return []string{defaultRangesV6[name]}
+	}
+	return c.Values(name)
+}
+
+// FindDisabled works out Disabled from the settings.
+func (c *Config) FindDisabled() []string {
+	parts := c.Distribution().Components
 	names := slices.DeleteFunc(c.Values("disable"), func(name string) bool {
-		return name == "" || slices.ContainsFunc(Components(), func(p Component) bool { return p.Name == name && p.Flag != "" })
+		return name == "" || slices.ContainsFunc(parts, func(p Component) bool { return p.Name == name && p.Flag != "" })
 	})
-	for _, part := range Components() {
+	for _, part := range parts {
 		if part.Flag != "" && c.Bool(part.Flag) {
 			names = append(names, part.Name)
 		}

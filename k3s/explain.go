@@ -33,7 +33,7 @@ func (c *Config) Explain(w io.Writer, opts ExplainOptions) error {
 		if flag, ok := flags.Lookup(name); ok {
 			name = flag.Name
 		} else if !slices.Contains(names, name) {
-			return fmt.Errorf("there is no setting %q%s", opts.Key, flags.Advice(name, flags.K3s))
+			return fmt.Errorf("there is no setting %q%s", opts.Key, flags.Advice(name, c.Distribution().Name))
 		}
 		names = []string{name}
 	}
@@ -90,11 +90,12 @@ func (c *Config) explainSetting(name string, asked bool) []string {
 		}
 	}
 	for _, lost := range slices.Backward(s.Overridden) {
-		lines = append(lines, fmt.Sprintf("  overrides %s from %s", show(flag, lost.Values), lost.Pos), "    because "+lost.Reason)
+		lines = append(lines, fmt.Sprintf("  overrides %s from %s", show(flag, lost.Values), lost.Pos),
+			"    because "+lost.Reason)
 	}
 	switch {
 	case !asked && len(s.Overridden) == 0:
-	case s.Via == viaCommandLine:
+	case s.Via == ViaCommandLine:
 		lines = append(lines, "  no file can undo what the image omits: change kiln.yaml and rebuild")
 	default:
 		lines = append(lines, "  a value in "+c.Winner+" would win")

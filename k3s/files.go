@@ -68,7 +68,7 @@ func (c *Config) flatten() string {
 			key += "+"
 		}
 		for _, source := range s.Sources {
-			if source.Via != viaCommandLine && len(source.Values) > 0 {
+			if source.Via != ViaCommandLine && len(source.Values) > 0 {
 				values[key] = append(values[key], source.Values...)
 			}
 		}

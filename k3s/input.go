@@ -7,13 +7,6 @@ import (
 	"kiln/internal/manifest"
 )
 
-// Where k3s reads its settings on a node.
-const (
-	ConfigDir  = "/etc/rancher/k3s"
-	ConfigFile = ConfigDir + "/config.yaml"
-	DropinDir  = ConfigFile + ".d"
-)
-
 // Role is the k3s subcommand that a node runs.
 type Role string
 
@@ -63,6 +56,17 @@ type File struct {
 	// Edit is set on a file that the config wrote and a command then changed. It makes that
 	// change to the config's content.
 	Edit func([]byte) []byte `json:"-"`
+}
+
+// Locate returns the place to name for a line of the file, or for all of it if line is 0.
+func (f File) Locate(line int) diag.Pos {
+	switch {
+	case f.At.File == "":
+		return diag.Pos{File: f.Path, Line: line}
+	case f.Verbatim && line > 0:
+		return diag.Pos{File: f.At.File, Line: f.At.Line + line - 1}
+	}
+	return f.At
 }
 
 // Input is everything that decides k3s's settings.

@@ -133,9 +133,12 @@ func (c *Config) ImportSettings() string {
 	return fmt.Sprint(given("snapshotter"), given("system-default-registry"), given("airgap-extra-registry"))
 }
 
+// path returns a setting with no default, as the table has only k3s's paths.
+func (c *Config) path(name string) string { return strings.Join(c.Settings[name].Values, "") }
+
 // DataDir returns k3s's data folder.
 func (c *Config) DataDir() string {
-	if dir := c.Value("data-dir"); path.IsAbs(dir) {
+	if dir := c.path("data-dir"); path.IsAbs(dir) {
 		return dir
 	}
 	return c.Distribution().DataDir
@@ -187,7 +190,7 @@ func (c *Config) CNIDir() string { return c.UnpackDir() + "/cni" }
 
 // RegistriesFile is where k3s is to read its mirrors and logins.
 func (c *Config) RegistriesFile() string {
-	return cmp.Or(c.Value("private-registry"), c.Distribution().RegistriesFile())
+	return cmp.Or(c.path("private-registry"), c.Distribution().RegistriesFile())
 }
 
 // NodeKubeconfig holds the most able credentials that the node has.

@@ -11,6 +11,7 @@ import (
 	"kiln/internal/cli"
 	"kiln/internal/yamldoc"
 	"kiln/k3s"
+	"kiln/k3s/resolve"
 	"kiln/overlay/config/plan"
 )
 
@@ -79,9 +80,10 @@ func settingsOf(paths []string, role k3s.Role, spec string) (*k3s.Config, error)
 	}
 	switch {
 	case len(hosts) > 1:
-		return nil, cli.Usagef("%s and %s are both k3s configs; name one folder, whose drop-ins are found by themselves", hosts[0], hosts[1])
+		return nil, cli.Usagef("%s and %s are both k3s configs; "+
+			"name one folder, whose drop-ins are found by themselves", hosts[0], hosts[1])
 	case len(sources) == 0 && spec == "":
-		return k3s.Load(hosts[0], role)
+		return resolve.Load(hosts[0], role)
 	case role != "":
 		return nil, cli.Usagef("a cloud-config gives its own role; leave out --role")
 	}
@@ -94,7 +96,7 @@ func settingsOf(paths []string, role k3s.Role, spec string) (*k3s.Config, error)
 			}
 		}
 		var err error
-		if onDisk, err = k3s.ReadFiles(dir); err != nil {
+		if onDisk, err = resolve.ReadFiles(k3s.K3s, dir); err != nil {
 			return nil, err
 		}
 	}

@@ -110,9 +110,11 @@ func (p *parser) refuseStray(word string, at diag.Pos) {
 	case isFlag:
 		p.found.Errorf(at, "this k3s argument lacks its dashes; write --%s", flag.Name)
 	case len(p.Uses) > 0:
-		p.found.Errorf(at, "this word follows --%s, which takes no further value; put a flag before it, or remove it", p.Uses[len(p.Uses)-1].Flag.Name)
+		p.found.Errorf(at, "this word follows --%s, which takes no further value; put a flag before it, or remove it",
+			p.Uses[len(p.Uses)-1].Flag.Name)
 	case len(p.Roles) == 0:
-		p.found.Errorf(at, "k3s's arguments start with server, agent or a flag%s", diag.Suggest(word, []string{"server", "agent"}))
+		p.found.Errorf(at, "k3s's arguments start with server, agent or a flag%s",
+			diag.Suggest(word, []string{"server", "agent"}))
 	default:
 		p.found.Errorf(at, "this word is neither a flag nor a flag's value; put a flag before it, or remove it")
 	}
@@ -180,11 +182,13 @@ func (p *parser) readFlag(u flags.Use, tail string, startsItem bool) (rest strin
 
 // isValue judges a word that stands where a flag's value should.
 func (p *parser) isValue(u flags.Use, word string) bool {
+	isPair := strings.Contains(word, "=") && !strings.Contains(flagName(word), "-arg")
 	switch {
 	case !strings.HasPrefix(word, "--") && !isKnownFlag(word):
-	case u.Flag.Passthrough() && (!isKnownFlag(word) || strings.Contains(word, "=") && !strings.Contains(flagName(word), "-arg")):
+	case u.Flag.Passthrough() && (!isKnownFlag(word) || isPair):
 	case u.Flag.Secret:
-		p.found.Warnf(u.At, "the word after --%s looks like a flag, and k3s takes it for the value; if that is meant, write --%[1]s=VALUE", u.Flag.Name)
+		p.found.Warnf(u.At, "the word after --%s looks like a flag, and k3s takes it for the value; "+
+			"if that is meant, write --%[1]s=VALUE", u.Flag.Name)
 	default:
 		p.found.Errorf(u.At, "--%s needs a value, but another flag follows; write --%[1]s=VALUE", u.Flag.Name)
 		return false
@@ -209,7 +213,8 @@ func (p *parser) readBool(u flags.Use, text string, attached bool) string {
 		}
 	}
 	if isBool && !attached && u.Value == "false" {
-		p.found.Warnf(u.At, "--%s false is read as false, where k3s itself would read true and drop the flags after it; write --%[1]s=false", u.Flag.Name)
+		p.found.Warnf(u.At, "--%s false is read as false, where k3s itself would read true and drop the flags after it; "+
+			"write --%[1]s=false", u.Flag.Name)
 	}
 	p.Uses = append(p.Uses, u)
 	return text
@@ -266,7 +271,8 @@ func (p *parser) joinPairs(flag flags.Flag, values []Item) []Item {
 			values = slices.Delete(values, i+1, i+2)
 		}
 		values[i].Text = name + "=" + value
-		p.found.Warnf(values[i].At, "--%s takes name=value as one word, so %.60q is joined to the word after it; write them with =", flag.Name, name)
+		p.found.Warnf(values[i].At, "--%s takes name=value as one word, so %.60q is joined to the word after it; "+
+			"write them with =", flag.Name, name)
 	}
 	return values
 }

@@ -68,7 +68,8 @@ func CheckLabel(key, value string) error {
 	if !reserved || under("node.kubernetes.io") || under("kubelet.kubernetes.io") || slices.Contains(kubeletLabels, key) {
 		return nil
 	}
-	return fmt.Errorf("%q is reserved, and the kubelet exits on it; write node.kubernetes.io/%s, or set it with kubectl label node", key, name)
+	return fmt.Errorf("%q is reserved, and the kubelet exits on it; "+
+		"write node.kubernetes.io/%s, or set it with kubectl label node", key, name)
 }
 
 func checkPair(key, value string) error {

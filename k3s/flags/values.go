@@ -45,12 +45,12 @@ func (f Flag) CheckType(value string) error {
 	return nil
 }
 
-// Split returns the items that k3s makes of one value.
-func (f Flag) Split(value string) []string {
-	if !f.Commas {
-		return []string{value}
+// Split returns the items that k3s makes of values.
+func (f Flag) Split(values ...string) []string {
+	if !f.Commas || len(values) == 0 {
+		return slices.Clone(values)
 	}
-	items := strings.Split(value, ",")
+	items := strings.Split(strings.Join(values, ","), ",")
 	if f.Name == "disable" {
 		for i := range items {
 			items[i] = strings.TrimSpace(items[i])
@@ -92,8 +92,12 @@ var rules = map[string]rule{
 	"token":                            {diag.Warning, checkToken},
 	"tls-san":                          {diag.Warning, matches(`^[-\w*.:]+$`, "host names and IP addresses")},
 	"write-kubeconfig-mode":            {diag.Warning, matches(`^[0-7]{3,4}$`, "an octal mode such as 0644")},
-	"node-name":                        {diag.Warning, matches(`(?i)^`+subdomain+`$`, "a name of letters, digits, dots and dashes")},
-	"etcd-snapshot-schedule-cron":      {diag.Warning, matches(`^((CRON_)?TZ=\S+\s+)?(@.+|\S+(\s+\S+){4})$`, "a cron line of five fields")},
+	"node-name": {
+		diag.Warning, matches(`(?i)^`+subdomain+`$`, "a name of letters, digits, dots and dashes"),
+	},
+	"etcd-snapshot-schedule-cron": {
+		diag.Warning, matches(`^((CRON_)?TZ=\S+\s+)?(@.+|\S+(\s+\S+){4})$`, "a cron line of five fields"),
+	},
 }
 
 // Check reports what is wrong with a well-typed value.
@@ -174,7 +178,8 @@ func checkPositive(value string) error {
 
 func checkDatastore(value string) error {
 	if !strings.Contains(value, "://") {
-		return errors.New("takes a URL such as postgres://USER:PASSWORD@HOST/DB; for embedded etcd, write cluster-init instead")
+		return errors.New("takes a URL such as postgres://USER:PASSWORD@HOST/DB; " +
+			"for embedded etcd, write cluster-init instead")
 	}
 	return nil
 }
@@ -193,7 +198,8 @@ var secureToken = regexp.MustCompile(`^K10([0-9a-fA-F]{64})?::.+[:.].+$`)
 
 func checkToken(value string) error {
 	if strings.HasPrefix(value, "K10") && !secureToken.MatchString(value) {
-		return errors.New("starts with K10 but is not a whole secure token, so k3s will refuse it; copy all of the server's token file")
+		return errors.New("starts with K10 but is not a whole secure token, so k3s will refuse it; " +
+			"copy all of the server's token file")
 	}
 	return nil
 }

@@ -135,7 +135,9 @@ func (t trial) run(dir string) verdict {
 		}
 	}
 	// k3s's main turns the separator off too.
-	app := &cli.App{Commands: []*cli.Command{command}, DisableSliceFlagSeparator: true, Writer: io.Discard, ErrWriter: io.Discard}
+	app := &cli.App{
+		Commands: []*cli.Command{command}, DisableSliceFlagSeparator: true, Writer: io.Discard, ErrWriter: io.Discard,
+	}
 	if err := app.Run(args); err != nil {
 		return verdict{Fatal: err.Error()}
 	}

@@ -54,7 +54,8 @@ func Parse(via string, data []byte, locate func(line int) diag.Pos, found *diag.
 	var pairs yaml2.MapSlice
 	if err := yaml2.Unmarshal(data, &pairs); err != nil {
 		// The library's message may quote a value.
-		found.Errorf(locate(errorLine(err)), "k3s cannot read this file; write it in UTF-8, as one mapping of flag names to values")
+		found.Errorf(locate(errorLine(err)), "k3s cannot read this file; "+
+			"write it in UTF-8, as one mapping of flag names to values")
 		return nil
 	}
 	fields := ownFields(roots, locate, found)

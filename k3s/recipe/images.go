@@ -25,7 +25,9 @@ func Images() []Image {
 	// Sharing a module graph lets two programs share their compiled Kubernetes libraries.
 	shared := []Module{corednsModule, localPathModule}
 	return []Image{
-		{Name: PauseImage, Replaces: "mirrored-pause", User: "65535:65535", Program: &Program{Name: "pause", Main: pauseMain}},
+		{
+			Name: PauseImage, Replaces: "mirrored-pause", User: "65535:65535", Program: &Program{Name: "pause", Main: pauseMain},
+		},
 		{Name: BusyboxImage, Replaces: "mirrored-library-busybox"},
 		{
 			// It runs as root: k3s's manifest leaves it only the capability to bind port 53, which

@@ -51,16 +51,24 @@ const (
 )
 
 var (
-	k3sModule = Module{"github.com/k3s-io/k3s", "v1.35.1-0.20260211145931-" + commit, "h1:UN67bsRiANznNwJAbhU6K3WxePAj/Dn+ttG15Z5GUZg="}
+	k3sModule = Module{
+		"github.com/k3s-io/k3s", "v1.35.1-0.20260211145931-" + commit, "h1:UN67bsRiANznNwJAbhU6K3WxePAj/Dn+ttG15Z5GUZg=",
+	}
 
-	cniModule     = Module{"github.com/containernetworking/cni", "v1.3.0", "h1:v6EpN8RznAZj9765HhXQrtXgX+ECGebEYEmnuFjskwo="}
-	pluginsModule = Module{"github.com/containernetworking/plugins", "v1.10.0", "h1:4lwzpgsn5NdIneXrag/EEfKzhNSriJc1zTxZxfdfPLQ="}
+	cniModule = Module{
+		"github.com/containernetworking/cni", "v1.3.0", "h1:v6EpN8RznAZj9765HhXQrtXgX+ECGebEYEmnuFjskwo=",
+	}
+	pluginsModule = Module{
+		"github.com/containernetworking/plugins", "v1.10.0", "h1:4lwzpgsn5NdIneXrag/EEfKzhNSriJc1zTxZxfdfPLQ=",
+	}
 	// This is the last release of the CNI plugins that holds flannel's.
 	flannelModule = Module{pluginsModule.Path, "v0.9.1", "h1:FD1tADPls2EEi3flPc2OegIY1M9pUa9r2Quag7HMLV8="}
 
 	corednsModule   = Module{"github.com/coredns/coredns", "v1.14.7", "h1:UPDkn4QN+xyNfjz3U5ldgoLszDYpMZEJoy3+ze9au4Q="}
-	localPathModule = Module{"github.com/rancher/local-path-provisioner", "v0.0.37", "h1:xRGhYXH31HtfbYWA9Qe8zAqCmHuw4dDRZNrDlWe0OQg="}
-	metricsModule   = Module{"sigs.k8s.io/metrics-server", "v0.8.1", "h1:bOz2z3MUZaAaedp1X/mEc1meYguYhI+2d0l773Cz3aI="}
+	localPathModule = Module{
+		"github.com/rancher/local-path-provisioner", "v0.0.37", "h1:xRGhYXH31HtfbYWA9Qe8zAqCmHuw4dDRZNrDlWe0OQg=",
+	}
+	metricsModule = Module{"sigs.k8s.io/metrics-server", "v0.8.1", "h1:bOz2z3MUZaAaedp1X/mEc1meYguYhI+2d0l773Cz3aI="}
 )
 
 var (
@@ -71,7 +79,8 @@ var (
 )
 
 func k3sTags(more ...string) []string {
-	return append(strings.Fields("ctrd apparmor seccomp netgo osusergo providerless urfave_cli_no_docs sqlite_omit_load_extension"), more...)
+	const tags = "ctrd apparmor seccomp netgo osusergo providerless urfave_cli_no_docs sqlite_omit_load_extension"
+	return append(strings.Fields(tags), more...)
 }
 
 // K3s returns k3s itself, whose file is named server. With the tag no_stage it holds no manifests.
@@ -80,7 +89,8 @@ func K3s() Program {
 	vars[k3sModule.Path+"/pkg/version.Version"] = Version
 	vars[k3sModule.Path+"/pkg/version.GitCommit"] = commit[:8]
 	vars["sigs.k8s.io/cri-tools/pkg/version.Version"] = "v1.35.0-k3s2"
-	vars["github.com/k3s-io/helm-controller/pkg/controllers/chart.DefaultJobImage"] = "rancher/klipper-helm:v0.9.14-build20260210"
+	const helm = "github.com/k3s-io/helm-controller"
+	vars[helm+"/pkg/controllers/chart.DefaultJobImage"] = "rancher/klipper-helm:v0.9.14-build20260210"
 	for _, pkg := range []string{"k8s.io/client-go/pkg/version", "k8s.io/component-base/version"} {
 		vars[pkg+".gitVersion"] = Version
 		vars[pkg+".gitCommit"] = commit

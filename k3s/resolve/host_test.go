@@ -1,8 +1,10 @@
-package k3s
+package resolve
 
 import (
 	"path/filepath"
 	"testing"
+
+	"kiln/k3s"
 )
 
 func TestLoadChecksAllThatAHostHolds(t *testing.T) {
@@ -13,7 +15,7 @@ func TestLoadChecksAllThatAHostHolds(t *testing.T) {
 		"data/server/manifests/coredns.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}",
 		"data/server/manifests/a_b.yaml":     "mirrors: {}",
 	})
-	wantDiagnostics(t, load(t, filepath.Join(root, ConfigDir), "").Diagnostics,
+	wantDiagnostics(t, load(t, filepath.Join(root, k3s.K3s.ConfigDir), "").Diagnostics,
 		"warning: …config.yaml:4: …TTLAfterFinished", "warning: …config.yaml:3: cluster-cidr is IPv4",
 		"error: …registries.yaml:2: endpoint must be a list",
 		"warning: …a_b.yaml: k3s names an Addon", "warning: …a_b.yaml:1: …no apiVersion")
@@ -22,10 +24,10 @@ func TestLoadChecksAllThatAHostHolds(t *testing.T) {
 func TestLoadTracesDropinsBackToTheirSource(t *testing.T) {
 	source := argsLayer("/boot/config/my config.yaml", "--tls-san=a", "--node-name=n", "--tls-san=b")
 	files := tree{"config.yaml.d/50-kiln-02-old.yaml": "# kiln writes this file from old. Edits are lost.\ndebug: true\n"}
-	for name, text := range Resolve(Input{Layers: []Layer{source}}).Dropins {
+	for name, text := range Config(k3s.Input{Layers: []k3s.Layer{source}}).Dropins {
 		files["config.yaml.d/"+name] = text
 	}
-	equal(t, "text", explain(t, load(t, folder(t, "k3s", files), ""), ExplainOptions{}), `debug: true
+	equal(t, "text", explain(t, load(t, folder(t, "k3s", files), ""), k3s.ExplainOptions{}), `debug: true
   set by old (through 50-kiln-02-old.yaml)
 node-name: n
   set by /boot/config/my config.yaml:2 (through 50-kiln-01-my-config.yaml)

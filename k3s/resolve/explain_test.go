@@ -1,4 +1,4 @@
-package k3s
+package resolve
 
 import (
 	"encoding/json"
@@ -6,9 +6,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"kiln/k3s"
 )
 
-func load(t *testing.T, name string, role Role) *Config {
+func load(t *testing.T, name string, role k3s.Role) *k3s.Config {
 	t.Helper()
 	c, err := Load(name, role)
 	if err != nil {
@@ -17,7 +19,7 @@ func load(t *testing.T, name string, role Role) *Config {
 	return c
 }
 
-func explain(t *testing.T, c *Config, opts ExplainOptions) string {
+func explain(t *testing.T, c *k3s.Config, opts k3s.ExplainOptions) string {
 	t.Helper()
 	var b strings.Builder
 	if err := c.Explain(&b, opts); err != nil {
@@ -34,7 +36,7 @@ func TestExplainRancherDropin(t *testing.T) {
 	t.Chdir(filepath.Dir(dir))
 	c := load(t, "rke2", "")
 	wantDiagnostics(t, c.Diagnostics)
-	equal(t, "text", explain(t, c, ExplainOptions{}), `cni: [cilium]
+	equal(t, "text", explain(t, c, k3s.ExplainOptions{}), `cni: [cilium]
   set by rke2/config.yaml:1
 disable-kube-proxy: false
   set by rke2/config.yaml.d/50-rancher.yaml:3
@@ -57,13 +59,14 @@ token: ********
 		Overridden []assignment
 	}
 	var report struct{ Settings map[string]setting }
-	if err := json.Unmarshal([]byte(explain(t, c, ExplainOptions{JSON: true, Key: "--disable_kube_proxy"})), &report); err != nil {
+	text := explain(t, c, k3s.ExplainOptions{JSON: true, Key: "--disable_kube_proxy"})
+	if err := json.Unmarshal([]byte(text), &report); err != nil {
 		t.Fatal(err)
 	}
 	equal(t, "JSON", report.Settings, map[string]setting{"disable-kube-proxy": {
 		[]string{"false"}, "rke2/config.yaml.d/50-rancher.yaml", 3, []assignment{{[]string{"true"}, "rke2/config.yaml", 2}},
 	}})
-	if text := explain(t, c, ExplainOptions{JSON: true}); strings.Contains(text, "null") {
+	if text := explain(t, c, k3s.ExplainOptions{JSON: true}); strings.Contains(text, "null") {
 		t.Errorf("a list is null:\n%s", text)
 	}
 }
@@ -82,32 +85,37 @@ func TestTheProposedNameWins(t *testing.T) {
 }
 
 func TestExplainKey(t *testing.T) {
-	c := Resolve(Input{Layers: []Layer{argsLayer("a", "--tls-san=x", "--tls-san=\x1b[2J")}})
-	equal(t, "a list", explain(t, c, ExplainOptions{Key: "tls-san"}), `tls-san: [x, \x1b[2J]
+	c := Config(k3s.Input{Layers: []k3s.Layer{argsLayer("a", "--tls-san=x", "--tls-san=\x1b[2J")}})
+	equal(t, "a list", explain(t, c, k3s.ExplainOptions{Key: "tls-san"}), `tls-san: [x, \x1b[2J]
   [x] from a:1 (through 50-kiln-01-a.yaml)
   [\x1b[2J] from a:2 (through 50-kiln-01-a.yaml)
   a value in /etc/rancher/k3s/config.yaml.d/90-local.yaml would win
 `)
-	if text := explain(t, c, ExplainOptions{Key: "d"}); !strings.HasPrefix(text, "data-dir is not set; the default is /var/lib/rancher/k3s\n") {
+	text := explain(t, c, k3s.ExplainOptions{Key: "d"})
+	if !strings.HasPrefix(text, "data-dir is not set; the default is /var/lib/rancher/k3s\n") {
 		t.Error(text)
 	}
-	if err := c.Explain(&strings.Builder{}, ExplainOptions{Key: "tls-sam"}); err == nil || !strings.Contains(err.Error(), `"tls-san"?`) {
+	err := c.Explain(&strings.Builder{}, k3s.ExplainOptions{Key: "tls-sam"})
+	if err == nil || !strings.Contains(err.Error(), `"tls-san"?`) {
 		t.Errorf("error = %v", err)
 	}
 }
 
 func TestLoadTellsProductsAndRoles(t *testing.T) {
 	agent := tree{"config.yaml": "server: https://s:6443\ntoken: x\ndisable: [traefik]"}
-	wantDiagnostics(t, load(t, folder(t, "k3s", agent), Agent).Diagnostics, "error: …:3: a k3s agent exits on disable")
+	wantDiagnostics(t, load(t, folder(t, "k3s", agent), k3s.Agent).Diagnostics, "error: …:3: a k3s agent exits on disable")
 	wantDiagnostics(t, load(t, folder(t, "k3s", agent), "").Diagnostics, "warning: …:3: …--role")
-	wantDiagnostics(t, load(t, folder(t, "rke2", agent), Agent).Diagnostics, "warning: …:3: rke2 skips disable")
+	wantDiagnostics(t, load(t, folder(t, "rke2", agent), k3s.Agent).Diagnostics, "warning: …:3: rke2 skips disable")
 	wantDiagnostics(t, load(t, folder(t, "copy", tree{"config.yaml": "cni: none"}), "").Diagnostics)
-	wantDiagnostics(t, load(t, folder(t, "copy", tree{"config.yaml": "cni: none\ncluster-init: true"}), "").Diagnostics, "k3s skips …only RKE2")
+	wantDiagnostics(t, load(t, folder(t, "copy", tree{"config.yaml": "cni: none\ncluster-init: true"}), "").Diagnostics,
+		"k3s skips …only RKE2")
 }
 
 func TestLoadAllowsForAHostsEnvironment(t *testing.T) {
-	wantDiagnostics(t, load(t, folder(t, "k3s", tree{"config.yaml": "debug: true"}), Agent).Diagnostics, "warning: …an agent needs a server")
-	wantDiagnostics(t, load(t, folder(t, "k3s", tree{"config.yaml": "disable:"}), Server).Diagnostics, "error: …empty item")
+	wantDiagnostics(t, load(t, folder(t, "k3s", tree{"config.yaml": "debug: true"}), k3s.Agent).Diagnostics,
+		"warning: …an agent needs a server")
+	wantDiagnostics(t, load(t, folder(t, "k3s", tree{"config.yaml": "disable:"}), k3s.Server).Diagnostics,
+		"error: …empty item")
 }
 
 func TestLoadRefusesWhatK3sCannotRead(t *testing.T) {
@@ -115,7 +123,9 @@ func TestLoadRefusesWhatK3sCannotRead(t *testing.T) {
 	if err := os.Symlink("nowhere", dir+"/config.yaml.d/b.yaml"); err != nil {
 		t.Fatal(err)
 	}
-	for name, want := range map[string]string{dir: "b.yaml: is a link that leads nowhere", t.TempDir(): "holds no config.yaml"} {
+	for name, want := range map[string]string{
+		dir: "b.yaml: is a link that leads nowhere", t.TempDir(): "holds no config.yaml",
+	} {
 		if _, err := Load(name, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("error = %v, want %q", err, want)
 		}
@@ -124,7 +134,7 @@ func TestLoadRefusesWhatK3sCannotRead(t *testing.T) {
 
 func TestReadFilesGivesNodePaths(t *testing.T) {
 	files := tree{"config.yaml": "a", "config.yaml.d/.b.YML": "b"}
-	got, err := ReadFiles(folder(t, "x", files) + "/")
+	got, err := ReadFiles(k3s.K3s, folder(t, "x", files)+"/")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -133,8 +143,9 @@ func TestReadFilesGivesNodePaths(t *testing.T) {
 
 func TestIsConfigFile(t *testing.T) {
 	for text, want := range map[string]bool{
-		"token: a\ndisable+: [b]\nnew: 1": true, "hostname: a": false, "token: a\nk3os: {}": false, "#!/bin/sh\nreboot": false, "": false,
+		"token: a\ndisable+: [b]\nnew: 1": true, "hostname: a": false, "token: a\nk3os: {}": false,
+		"#!/bin/sh\nreboot": false, "": false,
 	} {
-		equal(t, text, IsConfigFile([]byte(text)), want)
+		equal(t, text, k3s.IsConfigFile([]byte(text)), want)
 	}
 }

@@ -1,4 +1,4 @@
-package k3s
+package resolve
 
 import (
 	"maps"
@@ -13,6 +13,7 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
+	"kiln/k3s"
 )
 
 type (
@@ -24,27 +25,27 @@ type (
 func at(file string, line int) diag.Pos { return diag.Pos{File: file, Line: line} }
 
 // argsLayer has one item on each line.
-func argsLayer(file string, items ...string) Layer {
-	l := Layer{File: file}
+func argsLayer(file string, items ...string) k3s.Layer {
+	l := k3s.Layer{File: file}
 	for i, item := range items {
-		l.Args = append(l.Args, Value{item, at(file, i+1)})
+		l.Args = append(l.Args, k3s.Value{Text: item, At: at(file, i+1)})
 	}
 	return l
 }
 
-func configLayer(t *testing.T, file, text string) Layer {
+func configLayer(t *testing.T, file, text string) k3s.Layer {
 	t.Helper()
 	roots, err := yamldoc.Parse(file, []byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Layer{File: file, Config: roots[0]}
+	return k3s.Layer{File: file, Config: roots[0]}
 }
 
-func onNode(files tree) []File {
-	var list []File
+func onNode(files tree) []k3s.File {
+	var list []k3s.File
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		list = append(list, File{Path: ConfigDir + "/" + name, Data: []byte(files[name])})
+		list = append(list, k3s.File{Path: k3s.K3s.ConfigDir + "/" + name, Data: []byte(files[name])})
 	}
 	return list
 }

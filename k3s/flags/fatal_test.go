@@ -1,6 +1,6 @@
 //go:build e2e && linux
 
-package k3s_test
+package flags_test
 
 import (
 	"errors"
@@ -36,7 +36,8 @@ func isPresent(life flags.Life) bool {
 // The API server names every plugin that it does not know, so one start judges them all.
 func TestAdmissionPluginsMatchBinary(t *testing.T) {
 	plugins := flags.Lives()[flags.Plugin]
-	log := lastWords(t, "--kube-apiserver-arg=enable-admission-plugins="+strings.Join(slices.Sorted(maps.Keys(plugins)), ","))
+	all := strings.Join(slices.Sorted(maps.Keys(plugins)), ",")
+	log := lastWords(t, "--kube-apiserver-arg=enable-admission-plugins="+all)
 	log = strings.ReplaceAll(log, `\`, "")
 	for name, life := range plugins {
 		if unknown := strings.Contains(log, `plugin "`+name+`" is unknown`); unknown == isPresent(life) {
@@ -92,11 +93,13 @@ func TestK3sExitsOnWhatKilnReports(t *testing.T) {
 }
 
 func TestWhichManifestsK3sApplies(t *testing.T) {
-	const block, flow = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}", "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}}"
+	const block = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}"
+	const flow = "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}}"
 	s := k3stest.New(t)
 	// k3s goes by name, so it has seen the others when it applies traefik.yaml.
 	for name, text := range map[string]string{
-		"a_b.yaml": fmt.Sprintf(block, "underscore"), "flow.yaml": fmt.Sprintf(flow, "flow"), "traefik.yaml": fmt.Sprintf(block, "mine"),
+		"a_b.yaml": fmt.Sprintf(block, "underscore"), "flow.yaml": fmt.Sprintf(flow, "flow"),
+		"traefik.yaml": fmt.Sprintf(block, "mine"),
 	} {
 		s.WriteFile("/var/lib/rancher/k3s/server/manifests/"+name, text)
 	}

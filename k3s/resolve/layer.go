@@ -1,4 +1,4 @@
-package k3s
+package resolve
 
 import (
 	"cmp"
@@ -11,6 +11,8 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
+	"kiln/k3s"
+	"kiln/k3s/check"
 	"kiln/k3s/cmdline"
 	"kiln/k3s/flags"
 	"kiln/k3s/loader"
@@ -27,25 +29,25 @@ const (
 	rankArgs
 )
 
-// wish is one value that a source asks for.
-type wish struct {
+// request is one value that a source asks for.
+type request struct {
 	flags.Use
 	layer int
 	rank  rank
-	// dropped says why the wish reaches no drop-in, if it does not.
+	// dropped says why the request reaches no drop-in, if it does not.
 	dropped string
 }
 
-// layerReader turns one source into wishes.
+// layerReader turns one source into requests.
 type layerReader struct {
 	*resolver
-	index  int
-	wishes []wish
+	index    int
+	requests []request
 	// count is the number of values so far, with those after commas.
 	count int
 }
 
-func (r *resolver) readLayer(index int, l Layer) {
+func (r *resolver) readLayer(index int, l k3s.Layer) {
 	lr := layerReader{resolver: r, index: index}
 	lr.readEnv(l.Env)
 	lr.shorthand("server", l.ServerURL)
@@ -68,17 +70,17 @@ func (r *resolver) readLayer(index int, l Layer) {
 		line.Roles = slices.Insert(line.Roles, 0, cmdline.Item(l.Role))
 	}
 	r.readRoles(line.Roles)
-	slices.SortStableFunc(lr.wishes, func(a, b wish) int { return cmp.Compare(a.rank, b.rank) })
-	r.wishes = append(r.wishes, lr.wishes...)
+	slices.SortStableFunc(lr.requests, func(a, b request) int { return cmp.Compare(a.rank, b.rank) })
+	r.requests = append(r.requests, lr.requests...)
 }
 
 func (r *resolver) readRoles(words []cmdline.Item) {
 	for i, word := range words {
-		role := Role(strings.ToLower(strings.TrimSpace(word.Text)))
+		role := k3s.Role(strings.ToLower(strings.TrimSpace(word.Text)))
 		switch {
-		case role != Server && role != Agent:
+		case role != k3s.Server && role != k3s.Agent:
 			r.found.Errorf(word.At, "the role is server (control plane) or agent (worker), not %.40q%s",
-				word.Text, diag.Suggest(word.Text, []string{string(Server), string(Agent)}))
+				word.Text, diag.Suggest(word.Text, []string{string(k3s.Server), string(k3s.Agent)}))
 		case i > 0 && r.role != "" && role != r.role:
 			r.found.Errorf(word.At, "this says %s, but %s says %s; keep one role", role, r.roleAt, r.role)
 		default:
@@ -87,29 +89,29 @@ func (r *resolver) readRoles(words []cmdline.Item) {
 	}
 }
 
-func (lr *layerReader) shorthand(name string, v Value) {
+func (lr *layerReader) shorthand(name string, v k3s.Value) {
 	if flag, _ := flags.Lookup(name); strings.TrimSpace(v.Text) != "" {
 		lr.add(flags.Use{Flag: flag, Value: v.Text, At: v.At}, rankShorthand)
 	}
 }
 
 // readLabels gives labels in order of key, as k3OS did.
-func (lr *layerReader) readLabels(labels []Pair) {
+func (lr *layerReader) readLabels(labels []k3s.Pair) {
 	for _, label := range slices.SortedStableFunc(slices.Values(labels), comparePairs) {
 		if err := flags.CheckLabel(label.Key, strings.TrimSpace(label.Value)); err != nil {
 			lr.found.Errorf(label.At, "label %v", err)
 			continue
 		}
-		lr.shorthand("node-label", Value{label.Key + "=" + strings.TrimSpace(label.Value), label.At})
+		lr.shorthand("node-label", k3s.Value{Text: label.Key + "=" + strings.TrimSpace(label.Value), At: label.At})
 	}
 }
 
-func comparePairs(a, b Pair) int { return cmp.Compare(a.Key, b.Key) }
+func comparePairs(a, b k3s.Pair) int { return cmp.Compare(a.Key, b.Key) }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // readEnv makes settings of k3s's own variables, so that they are checked, explained and kept secret like the rest.
-func (lr *layerReader) readEnv(env []Pair) {
+func (lr *layerReader) readEnv(env []k3s.Pair) {
 	for _, v := range env {
 		flag, isSetting := flags.ByVariable(v.Key)
 		switch {
@@ -117,13 +119,14 @@ func (lr *layerReader) readEnv(env []Pair) {
 			lr.found.Errorf(v.At, "a variable's name holds letters, digits and underscores; write NAME: value")
 		case strings.ContainsRune(v.Value, 0):
 			lr.found.Errorf(v.At, "%s holds a NUL character, which no variable can; remove it", v.Key)
-		case isSetting && strings.HasPrefix(v.Key, "K3S_"):
+		case isSetting && strings.HasPrefix(v.Key, lr.dist.EnvPrefix):
 			if v.Value != "" {
 				lr.add(flags.Use{Flag: flag, Value: v.Value, At: v.At}, rankVariable)
 			}
 		default:
-			if strings.HasPrefix(v.Key, "INSTALL_K3S_") {
-				lr.found.Warnf(v.At, "%s steers k3s's install script, which does not run here; put flags in k3s.args and the version in kiln.yaml", v.Key)
+			if strings.HasPrefix(v.Key, "INSTALL_"+lr.dist.EnvPrefix) {
+				lr.found.Warnf(v.At, "%s steers k3s's install script, which does not run here; "+
+					"put flags in k3s.args and the version in kiln.yaml", v.Key)
 			}
 			lr.env[v.Key] = v
 		}
@@ -138,7 +141,8 @@ func (lr *layerReader) readConfig(file string, config *yaml.Node) {
 		return
 	}
 	if config.Kind != yaml.MappingNode {
-		lr.found.Errorf(diag.Pos{File: file, Line: config.Line}, "k3s.config takes a mapping of flag names to values; flags with dashes go in k3s.args")
+		lr.found.Errorf(diag.Pos{File: file, Line: config.Line}, "k3s.config takes a mapping of flag names to values; "+
+			"flags with dashes go in k3s.args")
 		return
 	}
 	count := 0
@@ -155,7 +159,7 @@ func (lr *layerReader) readConfig(file string, config *yaml.Node) {
 		}
 		flag, known := flags.Accepted(name)
 		if !known && yamldoc.IsNull(field.Value) {
-			lr.found.Warnf(at, "kiln leaves out %s", unknownKey(name, true, flags.K3s))
+			lr.found.Warnf(at, "kiln leaves out %s", unknownKey(name, true, lr.dist.Name))
 			continue
 		}
 		if !known {
@@ -163,8 +167,9 @@ func (lr *layerReader) readConfig(file string, config *yaml.Node) {
 			if field.Value.Kind == yaml.SequenceNode {
 				flag.Type = flags.List
 			}
-			lr.found.Warnf(at, "kiln does not know the k3s key %s and passes it on; if k3s does not know it either, a server skips it and an agent exits%s",
-				name, flags.Advice(name, flags.K3s))
+			lr.found.Warnf(at, "kiln does not know the k3s key %s and passes it on; "+
+				"if k3s does not know it either, a server skips it and an agent exits%s",
+				name, flags.Advice(name, lr.dist.Name))
 		}
 		lr.readConfigValue(flags.Use{Flag: flag, At: at}, field.Value)
 	}
@@ -234,10 +239,10 @@ func (lr *layerReader) add(u flags.Use, r rank) {
 	default:
 		for _, u.Value = range tidy(u) {
 			if u.Value == "" {
-				lr.found.Errorf(u.At, emptyDisable)
+				lr.found.Errorf(u.At, check.EmptyDisable)
 				continue
 			}
-			lr.wishes = append(lr.wishes, wish{Use: u, layer: lr.index, rank: r})
+			lr.requests = append(lr.requests, request{Use: u, layer: lr.index, rank: r})
 		}
 	}
 }
@@ -271,16 +276,17 @@ func tidy(u flags.Use) []string {
 func (lr *layerReader) include(u flags.Use, r rank) {
 	file, ok := lr.files[u.Value]
 	switch {
-	case u.Value == ConfigFile:
+	case u.Value == lr.dist.ConfigFile():
 	case r == rankConfig:
 		lr.found.Warnf(u.At, "config has no effect inside a config, and is left out")
 	case !ok:
-		lr.found.Errorf(u.At, "k3s reads %s here, and write_files does not supply %.200q; move that file to %s/", ConfigFile, u.Value, DropinDir)
+		lr.found.Errorf(u.At, "k3s reads %s here, and write_files does not supply %.200q; move that file to %s/",
+			lr.dist.ConfigFile(), u.Value, lr.dist.DropinDir())
 	default:
-		for _, e := range loader.Parse(file.Path, file.Data, file.locate, lr.found) {
+		for _, e := range loader.Parse(file.Path, file.Data, file.Locate, lr.found) {
 			flag, ok := flags.Accepted(e.Key)
 			if !ok {
-				lr.found.Warnf(e.At, "kiln leaves out %s", unknownKey(e.Key, e.Null, flags.K3s))
+				lr.found.Warnf(e.At, "kiln leaves out %s", unknownKey(e.Key, e.Null, lr.dist.Name))
 				continue
 			}
 			for _, item := range e.Items {

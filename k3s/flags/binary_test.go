@@ -1,6 +1,6 @@
 //go:build e2e
 
-package k3s_test
+package flags_test
 
 import (
 	"os/exec"
@@ -29,7 +29,9 @@ var helpLine = regexp.MustCompile(`(?m)^ {3}--?([a-z0-9-]+)( value| FILE)?(?:, -
 // TestTableMatchesBinary holds the table against the binary's help and, for hidden flags, its parser.
 // That the table lacks no hidden flag is TestTableMatchesK3sSource's part.
 func TestTableMatchesBinary(t *testing.T) {
-	good := map[flags.Type]string{flags.String: "x", flags.List: "x", flags.Bool: "true", flags.Int: "2", flags.Duration: "1s"}
+	good := map[flags.Type]string{
+		flags.String: "x", flags.List: "x", flags.Bool: "true", flags.Int: "2", flags.Duration: "1s",
+	}
 	// A value of the next looser type must be refused.
 	bad := map[flags.Type]string{flags.Bool: "2", flags.Int: "1s", flags.Duration: "2"}
 	for _, role := range []string{"server", "agent"} {

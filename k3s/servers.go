@@ -3,7 +3,6 @@ package k3s
 import (
 	"cmp"
 	"encoding/json"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,29 +46,30 @@ func (d *Distribution) SharedSettings(annotations map[string]string, from, to Im
 	if json.Unmarshal([]byte(annotations[d.NodeArgsAnnotation]), &args) != nil || !slices.Contains(args, string(Server)) {
 		return nil
 	}
-	c := configOf(args)
+	c := &Config{Product: d.Name, Settings: settingsOf(args)}
 	shared := map[string]string{}
 	for _, name := range alike {
 		flag, _ := flags.Lookup(name)
-		shared[name] = strings.Join(canonical(flag, c.Values(name)), ",")
+		shared[name] = strings.Join(flag.Canonical(c.Values(name)), ",")
 	}
 	if shared["cluster-dns"] == "" {
-		shared["cluster-dns"] = defaultDNS(c.Values("service-cidr"))
+		addresses, _ := defaultDNS(c.Values("service-cidr")) // k3s has accepted them
+		shared["cluster-dns"] = strings.Join(addresses, ",")
 	}
 	// An image's backend is a default, but for none.
 	if to.Flannel == "none" || shared["flannel-backend"] == cmp.Or(from.Flannel, "vxlan") {
 		shared["flannel-backend"] = cmp.Or(to.Flannel, "vxlan")
 	}
 	for _, name := range alikeComponents {
-		byConfig := slices.Contains(from.Components, name) && slices.Contains(c.disabled(), name)
+		byConfig := slices.Contains(from.Components, name) && slices.Contains(c.FindDisabled(), name)
 		shared[name] = strconv.FormatBool(slices.Contains(to.Components, name) && !byConfig)
 	}
 	return shared
 }
 
-// configOf reads a command line in which each value is a word of its own.
-func configOf(args []string) *Config {
-	c := &Config{Settings: Settings{}}
+// settingsOf reads a command line in which each value is a word of its own.
+func settingsOf(args []string) Settings {
+	settings := Settings{}
 	for i, arg := range args {
 		name, isFlag := strings.CutPrefix(arg, "--")
 		flag, known := flags.Lookup(name)
@@ -80,26 +80,12 @@ func configOf(args []string) *Config {
 		if i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
 			value = args[i+1]
 		}
-		setting := c.Settings[flag.Name]
+		setting := settings[flag.Name]
 		if flag.Type != flags.List {
 			setting.Values = nil
 		}
 		setting.Values = append(setting.Values, value)
-		c.Settings[flag.Name] = setting
+		settings[flag.Name] = setting
 	}
-	return c
-}
-
-// defaultDNS returns the tenth address of each service range.
-func defaultDNS(ranges []string) string {
-	var addresses []string
-	for _, text := range ranges {
-		prefix, _ := netip.ParsePrefix(text) // k3s has accepted it
-		address := prefix.Masked().Addr()
-		for range 10 {
-			address = address.Next()
-		}
-		addresses = append(addresses, address.String())
-	}
-	return strings.Join(addresses, ",")
+	return settings
 }

@@ -1,4 +1,4 @@
-package k3s
+package resolve
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"kiln/internal/manifest"
+	"kiln/k3s"
 	"kiln/k3s/flags"
 )
 
@@ -20,7 +21,8 @@ func (g generator) rarely() bool { return g.IntN(40) == 0 }
 
 // flag favours a few flags, so that files and sources meet on them.
 func (g generator) flag(table []flags.Flag) flags.Flag {
-	name := g.pick("token", "node-name", "debug", "node-label", "kubelet-arg", "node-ip", "disable", "lb-server-port", "", "")
+	name := g.pick("token", "node-name", "debug", "node-label", "kubelet-arg", "node-ip", "disable",
+		"lb-server-port", "", "")
 	if i := slices.IndexFunc(table, func(f flags.Flag) bool { return f.Name == name }); i >= 0 {
 		return table[i]
 	}
@@ -38,8 +40,9 @@ func (g generator) scalar(kind flags.Type) string {
 	case kind == flags.Duration:
 		return g.pick("5m", "90s", `"1h"`, "0")
 	}
-	return g.pick("a", "b=2", "traefik", `"a, b"`, `" padded "`, `""`, "~", "null", "0644", "012345", "1e3", "1.10", "yes", "y", "0x10", ".inf",
-		"12:30:45", "2001-12-14", "2001-12-14T21:59:43Z", "123456789012345678901234", "'it''s'", `"x\ny"`, "é", `"$A %b"`, "!!str 1", "!!binary aGk=",
+	return g.pick("a", "b=2", "traefik", `"a, b"`, `" padded "`, `""`, "~", "null", "0644", "012345", "1e3", "1.10", "yes",
+		"y", "0x10", ".inf", "12:30:45", "2001-12-14", "2001-12-14T21:59:43Z", "123456789012345678901234",
+		"'it''s'", `"x\ny"`, "é", `"$A %b"`, "!!str 1", "!!binary aGk=",
 		"{a: b}", "[p, q]", "[]", "{}", `"--x"`)
 }
 
@@ -66,7 +69,8 @@ func (g generator) file(table []flags.Flag) string {
 		text += fmt.Sprintf(g.pick("%s:", "%s:", "%s+:", `"%s+":`, "%s :"), key) + g.value(f.Type) + "\n"
 	}
 	if g.rarely() {
-		text += g.pick("---\ntoken: second\n", "...\n", "---\n[", "<<: {token: merged}\n", "node-name: &a x\ntoken: *a\n", "- item\n", "\tdebug: true\n")
+		text += g.pick("---\ntoken: second\n", "...\n", "---\n[", "<<: {token: merged}\n", "node-name: &a x\ntoken: *a\n",
+			"- item\n", "\tdebug: true\n")
 	}
 	if g.IntN(10) == 0 {
 		text = strings.ReplaceAll(text, "\n", "\r\n")
@@ -86,10 +90,11 @@ func (g generator) word(f flags.Flag) string {
 	case f.Name == "disable":
 		return g.pick("traefik", "servicelb", "coredns,runtimes")
 	}
-	return g.pick("a", "a=1", "a=2", "0644", "1e3", "yes", "~", "a: b # c", `"q`, `\n`, "x\ny", "0 * * * *", "a,b", "é\u2028\u0085x", "$A%", "*a", "{")
+	return g.pick("a", "a=1", "a=2", "0644", "1e3", "yes", "~", "a: b # c", `"q`, `\n`, "x\ny", "0 * * * *", "a,b",
+		"é\u2028\u0085x", "$A%", "*a", "{")
 }
 
-func (g generator) layer(file string, table []flags.Flag) Layer {
+func (g generator) layer(file string, table []flags.Flag) k3s.Layer {
 	var items []string
 	for range g.IntN(4) {
 		f := g.flag(table)
@@ -101,26 +106,27 @@ func (g generator) layer(file string, table []flags.Flag) Layer {
 	}
 	l := argsLayer(file, items...)
 	if g.IntN(4) == 0 {
-		l.Token = Value{g.pick("short", "0123"), at(file, 20)}
-		l.Labels = []Pair{{g.pick("a", "z"), g.pick("1", "3"), at(file, 21)}}
+		l.Token = k3s.Value{g.pick("short", "0123"), at(file, 20)}
+		l.Labels = []k3s.Pair{{g.pick("a", "z"), g.pick("1", "3"), at(file, 21)}}
 	}
 	return l
 }
 
-func (g generator) input(role Role, table []flags.Flag) Input {
-	in := Input{Layers: []Layer{argsLayer("role", string(role))}}
+func (g generator) input(role k3s.Role, table []flags.Flag) k3s.Input {
+	in := k3s.Input{Layers: []k3s.Layer{argsLayer("role", string(role))}}
 	for i := range g.IntN(3) {
 		in.Layers = append(in.Layers, g.layer(fmt.Sprint("source", i), table))
 	}
 	files := tree{}
 	for range g.IntN(4) {
-		name := g.pick("", "", "", "10-a.yaml", "9-b.yaml", "50-kiln.yaml", "50-rancher.yml", "A.YAML", ".dot.yaml", "z.yaml", "z.conf", "sub/z.yaml")
+		name := g.pick("", "", "", "10-a.yaml", "9-b.yaml", "50-kiln.yaml", "50-rancher.yml", "A.YAML", ".dot.yaml", "z.yaml",
+			"z.conf", "sub/z.yaml")
 		files[strings.TrimSuffix("config.yaml.d/"+name, ".d/")] = g.file(table)
 	}
 	in.Files = onNode(files)
 	if g.IntN(3) == 0 {
 		in.Image = &manifest.Manifest{
-			Components: ComponentNames()[g.IntN(len(ComponentNames())):],
+			Components: k3s.K3s.ComponentNames()[g.IntN(len(k3s.K3s.ComponentNames())):],
 			K3s:        manifest.K3s{Flannel: g.pick("", "none", "host-gw"), PauseImage: g.pick("", "pause:1")},
 		}
 	}
@@ -130,10 +136,10 @@ func (g generator) input(role Role, table []flags.Flag) Input {
 func TestRandomCases(t *testing.T) {
 	const count = 10_000
 	g := generator{rand.New(rand.NewPCG(1, 2))}
-	tables := map[Role][]flags.Flag{Server: tableFor(Server), Agent: tableFor(Agent)}
+	tables := map[k3s.Role][]flags.Flag{k3s.Server: tableFor(k3s.Server), k3s.Agent: tableFor(k3s.Agent)}
 	var trials, derived []trial
 	for i := range count {
-		role := Role(g.pick("server", "server", "agent"))
+		role := k3s.Role(g.pick("server", "server", "agent"))
 		tr := asOnNode(g.input(role, tables[role]))
 		trials = append(trials, tr)
 		checkPlaces(t, tr)
@@ -164,7 +170,7 @@ func checkPlaces(t *testing.T, tr trial) {
 		var joined []string
 		for _, source := range s.Sources {
 			joined = append(joined, source.Values...)
-			text, inFile := tr.Files[strings.TrimPrefix(source.File, ConfigDir+"/")]
+			text, inFile := tr.Files[strings.TrimPrefix(source.File, k3s.K3s.ConfigDir+"/")]
 			if flag, _ := flags.Lookup(name); inFile && flag.Type == flags.List && flag.Short == "" {
 				if source.Line == 0 || !strings.Contains(strings.Split(text, "\n")[source.Line-1], name) {
 					t.Fatalf("%s is not at line %d of %q", name, source.Line, text)

@@ -1,4 +1,4 @@
-package k3s
+package check
 
 import (
 	"encoding/json"
@@ -14,31 +14,31 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/kubeobject"
 	"kiln/internal/yamldoc"
+	"kiln/k3s"
 )
 
-// manifests is the files in k3s's manifests folder, by their paths below it. All their faults are
+// Manifests is the files in k3s's manifests folder, by their paths below it. All their faults are
 // warnings, since k3s runs with them.
-type manifests map[string]File
+type Manifests map[string]k3s.File
 
-func manifestsDir(dataDir string) string { return path.Join(dataDir, "server/manifests") }
-
-func manifestsAmong(files map[string]File, dataDir string) manifests {
-	found := manifests{}
+// ManifestsAmong picks those in dir out of files by their paths.
+func ManifestsAmong(files map[string]k3s.File, dir string) Manifests {
+	found := Manifests{}
 	for name, f := range files {
-		if rel, ok := strings.CutPrefix(name, manifestsDir(dataDir)+"/"); ok {
+		if rel, ok := strings.CutPrefix(name, dir+"/"); ok {
 			found[rel] = f
 		}
 	}
 	return found
 }
 
-// readManifests reads as much of a host's folder as it may.
-func readManifests(dir string) manifests {
-	found := manifests{}
+// ReadManifests reads as much of a host's folder as it may.
+func ReadManifests(dir string) Manifests {
+	found := Manifests{}
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(rel string, d fs.DirEntry, err error) error {
 		if name := filepath.Join(dir, rel); err == nil && d.Type().IsRegular() {
 			if data, err := yamldoc.ReadFile(name); err == nil {
-				found[rel] = File{Path: filepath.ToSlash(name), Data: data}
+				found[rel] = k3s.File{Path: filepath.ToSlash(name), Data: data}
 			}
 		}
 		return nil
@@ -46,33 +46,13 @@ func readManifests(dir string) manifests {
 	return found
 }
 
-func isManifest(rel string) bool {
-	return path.Base(rel)[0] != '.' &&
-		slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(rel)))
-}
-
-// names returns the paths of the files that k3s takes for manifests, in its order.
-func (all manifests) names() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(rel string) bool { return !isManifest(rel) })
-}
-
-// disabledBy returns the names under disable that match a manifest: its own, and its folders'.
-func disabledBy(rel string) []string {
-	names := []string{strings.TrimSuffix(path.Base(rel), path.Ext(rel))}
-	for dir := path.Dir(rel); dir != "."; dir = path.Dir(dir) {
-		names = append(names, dir)
-	}
-	return names
-}
-
-// addonName is the name under which k3s tracks a manifest's objects.
-func addonName(rel string) string {
-	name, _, _ := strings.Cut(path.Base(rel), ".")
-	return name
+// Names returns the paths of the files that k3s takes for manifests, in its order.
+func (all Manifests) Names() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(rel string) bool { return !k3s.IsManifest(rel) })
 }
 
 // checkNames returns the manifests that k3s reads. Taken says what else has each Addon's name.
-func (all manifests) checkNames(disabled []string, taken map[string]string, found *diag.List) (read []string) {
+func (all Manifests) checkNames(disabled []string, taken map[string]string, found *diag.List) (read []string) {
 	skipped := map[string]bool{}
 	for rel := range all {
 		if name, ok := strings.CutSuffix(path.Base(rel), ".skip"); ok {
@@ -80,12 +60,12 @@ func (all manifests) checkNames(disabled []string, taken map[string]string, foun
 		}
 	}
 	for _, rel := range slices.Sorted(maps.Keys(all)) {
-		at, name, by := all[rel].locate(0), addonName(rel), disabledBy(rel)
+		at, name, by := all[rel].Locate(0), k3s.AddonName(rel), k3s.DisabledBy(rel)
 		off := slices.IndexFunc(by, func(n string) bool { return slices.Contains(disabled, n) })
 		switch {
 		case path.Ext(rel) == ".skip" || skipped[path.Base(rel)] && off < 0:
 			continue
-		case !isManifest(rel):
+		case !k3s.IsManifest(rel):
 			found.Warnf(at, "k3s does not apply %s; end its name in .yaml, and do not start it with a dot", rel)
 			continue
 		case off >= 0:
@@ -108,8 +88,10 @@ func (all manifests) checkNames(disabled []string, taken map[string]string, foun
 	return read
 }
 
-// check gives the manifests the checks that addons get in a build.
-func (all manifests) check(c *Config, disabled []string, taken map[string]string, moreStorage bool, found *diag.List) {
+// Check gives the manifests the checks that addons get in a build.
+func (all Manifests) Check(
+	c *k3s.Config, disabled []string, taken map[string]string, moreStorage bool, found *diag.List,
+) {
 	var faults diag.List
 	var objects []kubeobject.Object
 	first := map[kubeobject.Identity]string{}
@@ -126,10 +108,10 @@ func (all manifests) check(c *Config, disabled []string, taken map[string]string
 	runs := func(component string) bool { return !slices.Contains(c.Disabled, component) }
 	kubeobject.Cluster{
 		HelmController: runs("helm-controller"), LocalStorage: runs("local-storage"), MoreStorage: moreStorage,
-		NetworkPolicy: runs(networkPolicy) || c.Value("flannel-backend") == "none",
+		NetworkPolicy: runs("network-policy") || c.Value("flannel-backend") == "none",
 	}.Check(objects, &faults)
 	for _, d := range faults {
-		found.Warnf(all[d.File].locate(d.Line), "manifest %s: %s", d.File, d.Message)
+		found.Warnf(all[d.File].Locate(d.Line), "manifest %s: %s", d.File, d.Message)
 	}
 }
 

@@ -1,4 +1,4 @@
-package k3s
+package check
 
 import (
 	"cmp"
@@ -15,7 +15,7 @@ const ipv4, ipv6 = "IPv4", "IPv6"
 func (f families) String() string { return strings.Join(f, " and ") }
 
 // familiesOf returns those of the addresses or ranges that a setting is given.
-func familiesOf(c *Config, name string) families {
+func (c checker) familiesOf(name string) families {
 	if len(c.Settings[name].Values) == 0 {
 		return nil
 	}
@@ -34,20 +34,9 @@ func familiesOf(c *Config, name string) families {
 	return found
 }
 
-// defaultRangesV6 are k3s's defaults on a node whose first address is IPv6.
-var defaultRangesV6 = map[string]string{"cluster-cidr": "fd00:42::/56", "service-cidr": "fd00:43::/112"}
-
-// rangesOf returns cluster-cidr or service-cidr, or the default for the node's first address.
-func rangesOf(c *Config, name string) []string {
-	if node := familiesOf(c, "node-ip"); len(c.Settings[name].Values) == 0 && len(node) > 0 && node[0] == ipv6 {
-		return []string{defaultRangesV6[name]}
-	}
-	return c.Values(name)
-}
-
 // checkFamilies reports the mixtures of IPv4 and IPv6 that a server exits on.
-func (m *model) checkFamilies(c *Config) {
-	pods, services, node := familiesOf(c, "cluster-cidr"), familiesOf(c, "service-cidr"), familiesOf(c, "node-ip")
+func (c checker) checkFamilies() {
+	pods, services, node := c.familiesOf("cluster-cidr"), c.familiesOf("service-cidr"), c.familiesOf("node-ip")
 	at := cmp.Or(c.Settings["service-cidr"].Pos, c.Settings["cluster-cidr"].Pos)
 	// A range that is not given has the family of the node's first address.
 	guessed := len(node) == 0 && len(pods)+len(services) == 1
@@ -58,35 +47,35 @@ func (m *model) checkFamilies(c *Config) {
 		}
 	}
 	// k3s takes the node's addresses from a VPN, and with no agent it has none.
-	ownAddresses := len(node) > 0 && !c.Bool("disable-agent") && !hasVPN(c)
+	ownAddresses := len(node) > 0 && !c.Bool("disable-agent") && !c.hasVPN()
 	const mismatch = "cluster-cidr is %s and service-cidr is %s, and k3s exits unless they agree; " +
 		"give both the same IP families, in the same order"
 	switch {
 	case !slices.Equal(pods, services) && (guessed || c.Bool("disable-agent")):
-		m.found.Warnf(at, mismatch, pods, services)
+		c.found.Warnf(at, mismatch, pods, services)
 	case !slices.Equal(pods, services):
-		m.found.Errorf(at, mismatch, pods, services)
+		c.found.Errorf(at, mismatch, pods, services)
 	case ownAddresses && len(node) == 1 && !slices.Equal(pods, node):
-		m.found.Errorf(c.Settings["node-ip"].Pos, "node-ip is %s alone and cluster-cidr is %s, which k3s exits on; "+
+		c.found.Errorf(c.Settings["node-ip"].Pos, "node-ip is %s alone and cluster-cidr is %s, which k3s exits on; "+
 			"give node-ip an address of each family of cluster-cidr", node, pods)
 	default:
-		m.checkAdvertised(c, services[0])
+		c.checkAdvertised(services[0])
 	}
 }
 
 // checkAdvertised follows k3s to the API server's address, which must be of the first service range's family.
-func (m *model) checkAdvertised(c *Config, family string) {
-	if c.Bool("disable-apiserver") || hasVPN(c) ||
-		m.passes("advertise-address") || m.passes("endpoint-reconciler-type") {
+func (c checker) checkAdvertised(family string) {
+	if c.Bool("disable-apiserver") || c.hasVPN() ||
+		c.passes("advertise-address") || c.passes("endpoint-reconciler-type") {
 		return
 	}
 	// With neither of these, the range's family is that of an address which only the node knows.
-	report := m.found.Warnf
-	if len(familiesOf(c, "service-cidr"))+len(familiesOf(c, "node-ip")) > 0 {
-		report = m.found.Errorf
+	report := c.found.Warnf
+	if len(c.familiesOf("service-cidr"))+len(c.familiesOf("node-ip")) > 0 {
+		report = c.found.Errorf
 	}
 	for _, name := range []string{"advertise-address", "node-external-ip", "node-ip"} {
-		if given := familiesOf(c, name); len(given) > 0 {
+		if given := c.familiesOf(name); len(given) > 0 {
 			if given[0] != family {
 				report(c.Settings[name].Pos, "%s starts with an %s address and service-cidr with an %s range, "+
 					"which the API server exits on; put the same family first in both", name, given[0], family)
@@ -96,4 +85,4 @@ func (m *model) checkAdvertised(c *Config, family string) {
 	}
 }
 
-func hasVPN(c *Config) bool { return c.Value("vpn-auth")+c.Value("vpn-auth-file") != "" }
+func (c checker) hasVPN() bool { return c.Value("vpn-auth")+c.Value("vpn-auth-file") != "" }

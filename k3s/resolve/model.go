@@ -1,4 +1,4 @@
-package k3s
+package resolve
 
 import (
 	"fmt"
@@ -8,31 +8,27 @@ import (
 	"strings"
 
 	"kiln/internal/diag"
+	"kiln/k3s"
 	"kiln/k3s/flags"
 	"kiln/k3s/loader"
-)
-
-const (
-	viaCommandLine = "the command line"
-	emptyDisable   = "disable has an empty item, which makes k3s delete every manifest and its objects; remove the item or the stray comma"
 )
 
 // model follows merged keys through k3s's flag parser.
 type model struct {
 	product flags.Product
-	role    Role
+	role    k3s.Role
 	found   *diag.List
 	// passed are the keys of k3s.config that are not in the table.
 	passed map[string]flags.Flag
 
-	settings Settings
+	settings k3s.Settings
 	unknown  map[string][]string
 	// live are the values in force.
 	live []flags.Use
 }
 
 func (m *model) load(entries []loader.Entry, commandLine []flags.Use) {
-	m.settings, m.unknown = Settings{}, map[string][]string{}
+	m.settings, m.unknown = k3s.Settings{}, map[string][]string{}
 	givenAs := map[string]loader.Entry{}
 	for _, key := range loader.Merge(entries) {
 		flag, ok := m.admit(key)
@@ -42,17 +38,20 @@ func (m *model) load(entries []loader.Entry, commandLine []flags.Use) {
 		last := key.Live[len(key.Live)-1]
 		if slices.ContainsFunc(key.Live, func(e loader.Entry) bool { return len(e.Items) > 0 }) {
 			if other, ok := givenAs[flag.Name]; ok {
-				m.found.Errorf(last.At, "%s exits on two names for one flag: %s here and %s at %s; write %s in both", m.product, last.Key, other.Key, other.At, flag.Name)
+				m.found.Errorf(last.At, "%s exits on two names for one flag: %s here and %s at %s; write %s in both",
+					m.product, last.Key, other.Key, other.At, flag.Name)
 			}
 			givenAs[flag.Name] = last
 		}
 		m.applyKey(flag, key)
 	}
 	for _, u := range commandLine {
-		if old := m.settings[u.Flag.Name]; u.Flag.Type != flags.List && len(old.Values) > 0 && canonical(u.Flag, old.Values)[0] != u.Value {
-			m.found.Warnf(old.Pos, "%s stays %s, because the image omits that component; add it to kiln.yaml and rebuild", u.Flag.Name, u.Value)
+		old := m.settings[u.Flag.Name]
+		if u.Flag.Type != flags.List && len(old.Values) > 0 && u.Flag.Canonical(old.Values)[0] != u.Value {
+			m.found.Warnf(old.Pos, "%s stays %s, because the image omits that component; add it to kiln.yaml and rebuild",
+				u.Flag.Name, u.Value)
 		}
-		m.apply(u.Flag, loader.Entry{Items: []loader.Item{{Text: u.Value, At: u.At}}, At: u.At, Via: viaCommandLine})
+		m.apply(u.Flag, loader.Entry{Items: []loader.Item{{Text: u.Value, At: u.At}}, At: u.At, Via: k3s.ViaCommandLine})
 	}
 	m.live = slices.DeleteFunc(m.live, func(u flags.Use) bool {
 		s := m.settings[u.Flag.Name]
@@ -64,7 +63,7 @@ func (m *model) load(entries []loader.Entry, commandLine []flags.Use) {
 func (m *model) admit(key *loader.Key) (flags.Flag, bool) {
 	flag, known := flags.Lookup(key.Name)
 	known = known && flag.In(m.product)
-	if known && (m.role == Agent && flag.Agent || m.role == Server && flag.Server) {
+	if known && (m.role == k3s.Agent && flag.Agent || m.role == k3s.Server && flag.Server) {
 		return flag, true
 	}
 	if flag, ok := m.passed[key.Name]; ok {
@@ -80,14 +79,15 @@ func (m *model) admit(key *loader.Key) (flags.Flag, bool) {
 	bare, isFlag := flags.Lookup(strings.TrimLeft(name, "-"))
 	switch {
 	case isFlag && (hasValue || name[0] == '-'):
-		m.found.Errorf(at, "this key is written like a flag, which %s misreads or exits on; write %s: VALUE", m.product, bare.Name)
+		m.found.Errorf(at, "this key is written like a flag, which %s misreads or exits on; write %s: VALUE",
+			m.product, bare.Name)
 		return flag, false
-	case known && m.role == Agent:
+	case known && m.role == k3s.Agent:
 		problem = name + ", which is for servers only; remove it"
 	case known:
 		problem = name + ", which is for agents only"
 	}
-	if m.role == Agent && m.product == flags.K3s {
+	if m.role == k3s.Agent && m.product == flags.K3s {
 		m.found.Errorf(at, "a k3s agent exits on %s", problem)
 	} else {
 		m.found.Warnf(at, "%s skips %s", m.product, problem)
@@ -130,7 +130,7 @@ func (m *model) applyKey(flag flags.Flag, key *loader.Key) {
 	}
 	if len(key.Lost) > 0 {
 		if len(s.Values) == 0 {
-			s.Assignment = Assignment{Values: []string{}, Pos: key.Live[0].At, Via: key.Live[0].Via}
+			s.Assignment = k3s.Assignment{Values: []string{}, Pos: key.Live[0].At, Via: key.Live[0].Via}
 		}
 		m.settings[flag.Name] = s
 	}
@@ -145,16 +145,17 @@ func (m *model) applyKey(flag flags.Flag, key *loader.Key) {
 // warnLostItems reports a list that undoes a disable, or drops what a cloud-config asked for.
 func (m *model) warnLostItems(flag flags.Flag, losses []loader.Loss) {
 	kept := map[string]bool{"": true}
-	for _, item := range splitAll(flag, m.settings[flag.Name].Values) {
+	for _, item := range flag.Split(m.settings[flag.Name].Values...) {
 		kept[item] = true
 	}
 	for _, lost := range losses {
-		gone := slices.DeleteFunc(splitAll(flag, assignment(lost.Entry).Values), func(item string) bool { return kept[item] })
+		gone := slices.DeleteFunc(flag.Split(assignment(lost.Entry).Values...), func(item string) bool { return kept[item] })
 		switch {
 		case len(gone) == 0:
 		case flag.Name == "disable":
-			m.found.Warnf(lost.By.At, "this replaces the disable list of %s, so %s comes back; write disable+ to add to a list", lost.At, strings.Join(gone, ", "))
-		case strings.HasPrefix(path.Base(lost.Via), DropinPrefix):
+			m.found.Warnf(lost.By.At, "this replaces the disable list of %s, so %s comes back; write disable+ to add to a list",
+				lost.At, strings.Join(gone, ", "))
+		case strings.HasPrefix(path.Base(lost.Via), k3s.DropinPrefix):
 			m.found.Warnf(lost.By.At, "this replaces the %s list of %s; write %[1]s+ to add to a list", flag.Name, lost.At)
 		}
 	}
@@ -177,18 +178,18 @@ func (m *model) apply(flag flags.Flag, e loader.Entry) {
 	}
 	const lastItem = "the setting takes one value, so the last item counts"
 	for _, old := range s.Sources {
-		if old.Reason = lastItem; e.Via == viaCommandLine {
+		if old.Reason = lastItem; e.Via == k3s.ViaCommandLine {
 			old.Reason = "the command line beats every file"
 		}
 		s.Overridden = append(s.Overridden, old)
 	}
 	if n := len(a.Values) - 1; n > 0 {
-		s.Overridden = append(s.Overridden, Assignment{Values: a.Values[:n:n], Pos: a.Pos, Via: a.Via, Reason: lastItem})
+		s.Overridden = append(s.Overridden, k3s.Assignment{Values: a.Values[:n:n], Pos: a.Pos, Via: a.Via, Reason: lastItem})
 		a.Values, a.Pos = a.Values[n:], e.Items[n].At
 	} else {
 		a.Pos = e.Items[0].At
 	}
-	s.Assignment, s.Sources = a, []Assignment{a}
+	s.Assignment, s.Sources = a, []k3s.Assignment{a}
 	m.settings[flag.Name] = s
 }
 
@@ -200,7 +201,8 @@ func (m *model) checkItem(flag flags.Flag, item loader.Item) {
 	m.live = append(m.live, flags.Use{Flag: flag, Value: item.Text, At: item.At})
 	switch {
 	case item.Nested:
-		m.found.Warnf(item.At, "%s takes text, and %s garbles a mapping or a list in a list; write each item as name=value, in quotes", flag.Name, m.product)
+		m.found.Warnf(item.At, "%s takes text, and %s garbles a mapping or a list in a list; "+
+			"write each item as name=value, in quotes", flag.Name, m.product)
 	case item.Retyped && flag.Secret:
 		m.found.Warnf(item.At, "YAML reads %s as a number or boolean, which changes its text; put it in quotes", flag.Name)
 	case item.Retyped && flag.Type != flags.Bool:
@@ -208,8 +210,8 @@ func (m *model) checkItem(flag flags.Flag, item loader.Item) {
 	}
 }
 
-func assignment(e loader.Entry) Assignment {
-	a := Assignment{Values: []string{}, Pos: e.At, Via: e.Via}
+func assignment(e loader.Entry) k3s.Assignment {
+	a := k3s.Assignment{Values: []string{}, Pos: e.At, Via: e.Via}
 	for _, item := range e.Items {
 		a.Values = append(a.Values, item.Text)
 	}
@@ -217,7 +219,7 @@ func assignment(e loader.Entry) Assignment {
 }
 
 // appendJoined adds a to list, as part of the last element if that tells of the same line.
-func appendJoined(list []Assignment, a Assignment) []Assignment {
+func appendJoined(list []k3s.Assignment, a k3s.Assignment) []k3s.Assignment {
 	if n := len(list) - 1; n >= 0 && list[n].Pos == a.Pos && list[n].Via == a.Via && list[n].Reason == a.Reason {
 		list[n].Values = append(list[n].Values, a.Values...)
 		return list
@@ -241,17 +243,10 @@ func whyReplaced(flag flags.Flag, old, by loader.Entry) string {
 	return why
 }
 
-// addOverridden records, as the earliest loser, a wish that never reached a drop-in.
-func (s Settings) addOverridden(w wish) {
-	setting := s[w.Flag.Name]
-	setting.Overridden = slices.Insert(setting.Overridden, 0, Assignment{Values: []string{w.Value}, Pos: w.At, Reason: w.dropped})
-	s[w.Flag.Name] = setting
-}
-
-func splitAll(flag flags.Flag, values []string) []string {
-	var items []string
-	for _, value := range values {
-		items = append(items, flag.Split(value)...)
-	}
-	return items
+// addOverridden records, as the earliest loser, a request that never reached a drop-in.
+func addOverridden(s k3s.Settings, req request) {
+	setting := s[req.Flag.Name]
+	lost := k3s.Assignment{Values: []string{req.Value}, Pos: req.At, Reason: req.dropped}
+	setting.Overridden = slices.Insert(setting.Overridden, 0, lost)
+	s[req.Flag.Name] = setting
 }

@@ -1,12 +1,17 @@
-package k3s
+package resolve
 
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"kiln/internal/diag"
+	"kiln/internal/manifest"
+	"kiln/k3s"
+	"kiln/k3s/check"
 	"kiln/k3s/flags"
 )
 
@@ -20,12 +25,12 @@ func imageUse(name, value string) flags.Use {
 
 // imageArgs turns off what the image omits. Agents take none of these flags, and learn them from their server.
 func (r *resolver) imageArgs() []flags.Use {
-	if r.image == nil || r.role != Server {
+	if r.image == nil || r.role != k3s.Server {
 		return nil
 	}
 	var uses []flags.Use
 	minor := minorOf(r.image)
-	for _, c := range Omitted(r.image.Components) {
+	for _, c := range r.dist.Omitted(r.image.Components) {
 		switch {
 		case minor != 0 && minor < c.SinceMinor:
 		case c.Flag != "":
@@ -51,10 +56,10 @@ func (r *resolver) dropOmitted() {
 	if r.image == nil {
 		return
 	}
-	for i, w := range r.wishes {
-		named := func(c Component) bool { return c.Name == w.Value && len(c.Manifests) > 0 }
-		if w.Flag.Name == "disable" && slices.ContainsFunc(Omitted(r.image.Components), named) {
-			r.wishes[i].dropped = "the image omits that component already"
+	for i, req := range r.requests {
+		named := func(c k3s.Component) bool { return c.Name == req.Value && len(c.Manifests) > 0 }
+		if req.Flag.Name == "disable" && slices.ContainsFunc(r.dist.Omitted(r.image.Components), named) {
+			r.requests[i].dropped = "the image omits that component already"
 		}
 	}
 }
@@ -65,28 +70,30 @@ func (r *resolver) addImageDefaults() {
 		return
 	}
 	var defaults []flags.Use
-	if backend := r.image.K3s.Flannel; backend != "" && backend != "none" && r.role == Server {
+	if backend := r.image.K3s.Flannel; backend != "" && backend != "none" && r.role == k3s.Server {
 		defaults = append(defaults, imageUse("flannel-backend", backend))
 	}
 	if pause := r.image.K3s.PauseImage; pause != "" {
 		defaults = append(defaults, imageUse("pause-image", pause))
 	}
 	for _, u := range defaults {
-		w := wish{Use: u}
+		req := request{Use: u}
 		if e, ok := r.handWritten(u.Flag.Name); ok {
-			w.dropped = fmt.Sprintf("it is only a default, and %s sets %s", e.At, u.Flag.Name)
+			req.dropped = fmt.Sprintf("it is only a default, and %s sets %s", e.At, u.Flag.Name)
 		}
-		r.wishes = slices.Insert(r.wishes, 0, w)
+		r.requests = slices.Insert(r.requests, 0, req)
 	}
 }
 
 // checkForNode reports what is wrong only on a kiln node.
-func (r *resolver) checkForNode(c *Config, m *model) {
+func (r *resolver) checkForNode(c *k3s.Config, m *model) {
 	if c.Bool("cluster-reset") {
-		r.found.Errorf(c.Settings["cluster-reset"].Pos, "cluster-reset would reset the cluster at every start; remove it, and run k3s server --cluster-reset once by hand")
+		r.found.Errorf(c.Settings["cluster-reset"].Pos, "cluster-reset would reset the cluster at every start; "+
+			"remove it, and run k3s server --cluster-reset once by hand")
 	}
 	if c.Bool("docker") {
-		r.found.Warnf(c.Settings["docker"].Pos, "docker needs a Docker daemon, which an image has only if kiln.yaml adds it; remove the flag to use containerd")
+		r.found.Warnf(c.Settings["docker"].Pos, "docker needs a Docker daemon, "+
+			"which an image has only if kiln.yaml adds it; remove the flag to use containerd")
 	}
 	if c.Bool("rootless") {
 		r.found.Warnf(c.Settings["rootless"].Pos, "k3s runs as root here, where rootless does not work; remove it")
@@ -98,38 +105,39 @@ func (r *resolver) checkForNode(c *Config, m *model) {
 			}
 		}
 	}
-	written := manifestsAmong(r.files, c.Value("data-dir"))
-	if r.role != Server {
-		for _, rel := range written.names() {
-			r.found.Warnf(written[rel].locate(0),
+	written := check.ManifestsAmong(r.files, c.ManifestsDir())
+	if r.role != k3s.Server {
+		for _, rel := range written.Names() {
+			r.found.Warnf(written[rel].Locate(0),
 				"an agent does not apply the manifest %s; write it on the servers", rel)
 		}
 		return
 	}
-	c.Manifests = written.names()
+	c.Manifests = written.Names()
 	r.checkDisabledNames(m, written)
-	written.check(c, r.deletedNames(c), r.takenNames(), r.image == nil || len(r.image.Addons) > 0, r.found)
+	written.Check(c, r.deletedNames(c), r.takenNames(), r.image == nil || len(r.image.Addons) > 0, r.found)
 	r.checkNeeds(c)
 }
 
 // checkNeeds warns of a component in the image that the config cripples.
-func (r *resolver) checkNeeds(c *Config) {
+func (r *resolver) checkNeeds(c *k3s.Config) {
 	if r.image == nil {
 		return
 	}
-	for _, part := range Components() {
+	for _, part := range r.dist.Included(r.image.Components) {
 		for _, need := range part.Needs {
-			if slices.Contains(r.image.Components, part.Name) && !slices.Contains(c.Disabled, part.Name) && slices.Contains(c.Disabled, need) {
-				r.found.Warnf(c.Settings["disable-"+need].Pos, "%s cannot be installed without %s; disable both or neither", part.Name, need)
+			if !slices.Contains(c.Disabled, part.Name) && slices.Contains(c.Disabled, need) {
+				r.found.Warnf(c.Settings["disable-"+need].Pos, "%s cannot be installed without %s; disable both or neither",
+					part.Name, need)
 			}
 		}
 	}
 }
 
 // packagedManifests returns the files that k3s itself puts in its manifests folder.
-func packagedManifests() []string {
-	files := []string{"ccm.yaml", "rolebindings.yaml"}
-	for _, c := range Components() {
+func packagedManifests(d *k3s.Distribution) []string {
+	files := slices.Clone(d.CoreManifests)
+	for _, c := range d.Components {
 		files = append(files, c.Manifests...)
 	}
 	return files
@@ -137,24 +145,24 @@ func packagedManifests() []string {
 
 // deletedNames returns the names under disable, less those of omitted components: the node moves a
 // file of such a name out of k3s's way.
-func (r *resolver) deletedNames(c *Config) []string {
+func (r *resolver) deletedNames(c *k3s.Config) []string {
 	return slices.DeleteFunc(c.Values("disable"), func(name string) bool {
-		return r.image != nil && slices.Contains(ComponentNames(), name) && !slices.Contains(r.image.Components, name)
+		return r.image != nil && slices.Contains(r.dist.ComponentNames(), name) && !slices.Contains(r.image.Components, name)
 	})
 }
 
 // takenNames says which Addons the image has, and what each is.
 func (r *resolver) takenNames() map[string]string {
 	taken := map[string]string{}
-	for _, rel := range packagedManifests() {
-		taken[addonName(rel)] = "a packaged one"
+	for _, rel := range packagedManifests(r.dist) {
+		taken[k3s.AddonName(rel)] = "a packaged one"
 	}
 	if r.image == nil {
 		return taken
 	}
-	for _, c := range Omitted(r.image.Components) {
+	for _, c := range r.dist.Omitted(r.image.Components) {
 		for _, rel := range c.Manifests {
-			delete(taken, addonName(rel))
+			delete(taken, k3s.AddonName(rel))
 		}
 	}
 	for _, addon := range r.image.Addons {
@@ -165,33 +173,33 @@ func (r *resolver) takenNames() map[string]string {
 
 // checkDisabledNames catches what k3s never does: a name that matches nothing. In k3s's own files
 // that is only a warning, as k3s runs with them.
-func (r *resolver) checkDisabledNames(m *model, written manifests) {
-	known := disableNames(written.names())
+func (r *resolver) checkDisabledNames(m *model, written check.Manifests) {
+	known := disableNames(r.dist, written.Names())
 	if r.image != nil {
 		for _, addon := range r.image.Addons {
 			known = append(known, addon.Name)
 		}
 	}
 	refused := map[string]bool{}
-	for _, w := range r.wishes {
-		if w.Flag.Name == "disable" && !slices.Contains(known, w.Value) {
-			refused[w.Value] = true
-			r.found.Errorf(w.At, "%s", unknownComponent(w.Value, known))
+	for _, req := range r.requests {
+		if req.Flag.Name == "disable" && !slices.Contains(known, req.Value) {
+			refused[req.Value] = true
+			r.found.Errorf(req.At, "%s", unknownComponent(req.Value, known))
 		}
 	}
 	m.warnUnknownComponents(append(known, slices.Collect(maps.Keys(refused))...))
 }
 
 // disableNames returns the names that mean something under disable, components first.
-func disableNames(written []string) []string {
+func disableNames(d *k3s.Distribution, written []string) []string {
 	var names []string
-	for _, c := range Components() {
+	for _, c := range d.Components {
 		if c.Flag == "" {
 			names = append(names, c.Name)
 		}
 	}
-	for _, rel := range append(packagedManifests(), written...) {
-		names = append(names, disabledBy(rel)...)
+	for _, rel := range append(packagedManifests(d), written...) {
+		names = append(names, k3s.DisabledBy(rel)...)
 	}
 	return names
 }
@@ -213,4 +221,35 @@ func unknownComponent(name string, known []string) string {
 		return message + suggestion
 	}
 	return message + "; the components are " + strings.Join(known[:slices.Index(known, "ccm")], ", ")
+}
+
+func (m *model) warnUnknownComponents(known []string) {
+	if m.product != flags.K3s {
+		return
+	}
+	for _, u := range m.live {
+		if u.Flag.Name != "disable" || u.At == imagePos {
+			continue
+		}
+		for _, name := range u.Flag.Split(u.Value) {
+			if name != "" && !slices.Contains(known, name) {
+				m.found.Warnf(u.At, "%s", unknownComponent(name, known))
+			}
+		}
+	}
+}
+
+var minorVersion = regexp.MustCompile(`^[vV]?1\.(\d{1,3})\b`)
+
+// minorOf returns the minor version of an image's Kubernetes, or 0 if that is not known.
+func minorOf(image *manifest.Manifest) int {
+	if image == nil {
+		return 0
+	}
+	match := minorVersion.FindStringSubmatch(image.K3s.Version)
+	if match == nil {
+		return 0
+	}
+	minor, _ := strconv.Atoi(match[1])
+	return minor
 }

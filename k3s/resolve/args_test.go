@@ -1,10 +1,12 @@
-package k3s
+package resolve
 
 import (
 	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
+
+	"kiln/k3s"
 )
 
 // In these tables, | parts the items of k3s_args.
@@ -18,50 +20,96 @@ var acceptedArgs = []struct {
 	{args: "--node-name=a", want: values{"node-name": {"a"}}},
 	{args: "Server| --node-name a ", want: values{"node-name": {"a"}}},
 	{args: "-node-name|a|server", want: values{"node-name": {"a"}}},
-	{args: "-t|x|-o=/k|-i 10.0.0.1|-v|2", want: values{"token": {"x"}, "write-kubeconfig": {"/k"}, "node-ip": {"10.0.0.1"}, "v": {"2"}}},
-	{args: "--cluster-init|true|--debug=False|--selinux yes", want: values{"cluster-init": {"true"}, "debug": {"false"}, "selinux": {"true"}}},
+	{
+		args: "-t|x|-o=/k|-i 10.0.0.1|-v|2",
+		want: values{"token": {"x"}, "write-kubeconfig": {"/k"}, "node-ip": {"10.0.0.1"}, "v": {"2"}},
+	},
+	{
+		args: "--cluster-init|true|--debug=False|--selinux yes",
+		want: values{"cluster-init": {"true"}, "debug": {"false"}, "selinux": {"true"}},
+	},
 	{
 		args: "--cluster-init|false|--token|x", want: values{"cluster-init": {"false"}, "token": {"x"}},
 		warnings: []string{"a:1: --cluster-init false is read as false"},
 	},
-	{args: "--disable|traefik|servicelb|--disable=coredns, runtimes", want: values{"disable": {"traefik", "servicelb", "coredns", "runtimes"}}},
+	{
+		args: "--disable|traefik|servicelb|--disable=coredns, runtimes",
+		want: values{"disable": {"traefik", "servicelb", "coredns", "runtimes"}},
+	},
 	{args: "--disable traefik servicelb|--disable|traefik", want: values{"disable": {"servicelb", "traefik"}}},
-	{args: "--write-kubeconfig-mode|0644|--token=012345|--agent-token 1e3", want: values{"write-kubeconfig-mode": {"0644"}, "token": {"012345"}, "agent-token": {"1e3"}}},
+	{
+		args: "--write-kubeconfig-mode|0644|--token=012345|--agent-token 1e3",
+		want: values{"write-kubeconfig-mode": {"0644"}, "token": {"012345"}, "agent-token": {"1e3"}},
+	},
 	{args: `--write-kubeconfig-mode="644"|--token="q"`, want: values{"write-kubeconfig-mode": {"644"}, "token": {`"q"`}}},
 	{args: "--token|a \"b\" 'c' $d %e\n--debug", want: values{"token": {"a \"b\" 'c' $d %e\n--debug"}}},
 	{args: `--token=it's a "b --cc`, want: values{"token": {`it's a "b --cc`}}},
-	{args: "--token|--debug", want: values{"token": {"--debug"}}, warnings: []string{"a:1: the word after --token looks like a flag"}},
+	{
+		args: "--token|--debug", want: values{"token": {"--debug"}},
+		warnings: []string{"a:1: the word after --token looks like a flag"},
+	},
 	{args: "--token|server", want: values{"token": {"server"}}},
 	{args: "--etcd-snapshot-schedule-cron|0 */5 * * 1,3", want: values{"etcd-snapshot-schedule-cron": {"0 */5 * * 1,3"}}},
 	{args: "--etcd-snapshot-schedule-cron 0 */5 * * *", want: values{"etcd-snapshot-schedule-cron": {"0 */5 * * *"}}},
 	{
-		args: "k3s server --etcd-snapshot-schedule-cron=0 1 * * * --debug --kubelet-arg 'a=b --debug' \\\n  \"--disable=traefik\" -t \"x y\" --node-label 'a=1' b=2",
+		args: "k3s server --etcd-snapshot-schedule-cron=0 1 * * * --debug --kubelet-arg 'a=b --debug' \\\n" +
+			"  \"--disable=traefik\" -t \"x y\" --node-label 'a=1' b=2",
 		want: values{
 			"etcd-snapshot-schedule-cron": {"0 1 * * *"}, "debug": {"true"}, "kubelet-arg": {"a=b --debug"},
 			"disable": {"traefik"}, "token": {"x y"}, "node-label": {"a=1", "b=2"},
 		},
 	},
 	{args: "--kubelet-arg=eviction-hard=a<1, b<2 --cc", want: values{"kubelet-arg": {"eviction-hard=a<1, b<2 --cc"}}},
-	{args: "--kubelet-arg|--node-ip=::|--kubelet-arg --max-pods=9", want: values{"kubelet-arg": {"--node-ip=::", "--max-pods=9"}}},
+	{
+		args: "--kubelet-arg|--node-ip=::|--kubelet-arg --max-pods=9",
+		want: values{"kubelet-arg": {"--node-ip=::", "--max-pods=9"}},
+	},
 	{args: "--kube-scheduler-arg|a=1|b=2", want: values{"kube-scheduler-arg": {"a=1", "b=2"}}},
-	{args: "--kubelet-arg|bare|--kube-proxy-arg|bare", want: values{"kubelet-arg": {"bare=true"}, "kube-proxy-arg": {"bare"}}},
+	{
+		args: "--kubelet-arg|bare|--kube-proxy-arg|bare",
+		want: values{"kubelet-arg": {"bare=true"}, "kube-proxy-arg": {"bare"}},
+	},
 	{
 		args: "--etcd-arg|gates|A=true|--etcd-arg count 3", want: values{"etcd-arg": {"gates=A=true", "count=3"}},
 		warnings: []string{`a:2: …"gates" is joined`, `a:4: …"count" is joined`},
 	},
-	{args: "--node-ip 10.1.0.1, fd00::1|--cluster-dns= 10.43.0.9", want: values{"node-ip": {"10.1.0.1,fd00::1"}, "cluster-dns": {"10.43.0.9"}}},
-	{args: "--node-label=a=1,b=|--node-taint|k:NoSchedule,k:NoExecute", want: values{"node-label": {"a=1", "b="}, "node-taint": {"k:NoSchedule", "k:NoExecute"}}},
-	{args: "--node-label|node.kubernetes.io/x=1|topology.kubernetes.io/zone=z", want: values{"node-label": {"node.kubernetes.io/x=1", "topology.kubernetes.io/zone=z"}}},
-	{args: "--no-deploy traefik.yaml servicelb", want: values{"disable": {"traefik", "servicelb"}}, warnings: []string{"a:1: no-deploy is retired"}},
+	{
+		args: "--node-ip 10.1.0.1, fd00::1|--cluster-dns= 10.43.0.9",
+		want: values{"node-ip": {"10.1.0.1,fd00::1"}, "cluster-dns": {"10.43.0.9"}},
+	},
+	{
+		args: "--node-label=a=1,b=|--node-taint|k:NoSchedule,k:NoExecute",
+		want: values{"node-label": {"a=1", "b="}, "node-taint": {"k:NoSchedule", "k:NoExecute"}},
+	},
+	{
+		args: "--node-label|node.kubernetes.io/x=1|topology.kubernetes.io/zone=z",
+		want: values{"node-label": {"node.kubernetes.io/x=1", "topology.kubernetes.io/zone=z"}},
+	},
+	{
+		args: "--no-deploy traefik.yaml servicelb", want: values{"disable": {"traefik", "servicelb"}},
+		warnings: []string{"a:1: no-deploy is retired"},
+	},
 	{
 		args: "--no-flannel|--disable-selinux", want: values{"flannel-backend": {"none"}},
 		warnings: []string{"a:1: no-flannel is retired", "a:2: disable-selinux is retired and is left out"},
 	},
 	{args: "--cluster-secret|x", want: values{"token": {"x"}}, warnings: []string{"a:2: cluster-secret is retired"}},
-	{args: "--token=new|--cluster-secret=old", want: values{"token": {"new"}}, warnings: []string{"a:2: cluster-secret is retired", "a:2: token is also set at a:1"}},
-	{args: "--flannel-backend=wireguard", want: values{"flannel-backend": {"wireguard-native"}}, warnings: []string{"a:1: …retired"}},
-	{args: "--node-name=|--config|/etc/rancher/k3s/config.yaml", want: values{}, warnings: []string{"a:1: node-name has an empty value"}},
-	{args: "--cluster-init|--datastore-endpoint|etcd", want: values{"cluster-init": {"true"}}, warnings: []string{"a:3: datastore-endpoint takes a URL"}},
+	{
+		args: "--token=new|--cluster-secret=old", want: values{"token": {"new"}},
+		warnings: []string{"a:2: cluster-secret is retired", "a:2: token is also set at a:1"},
+	},
+	{
+		args: "--flannel-backend=wireguard", want: values{"flannel-backend": {"wireguard-native"}},
+		warnings: []string{"a:1: …retired"},
+	},
+	{
+		args: "--node-name=|--config|/etc/rancher/k3s/config.yaml", want: values{},
+		warnings: []string{"a:1: node-name has an empty value"},
+	},
+	{
+		args: "--cluster-init|--datastore-endpoint|etcd", want: values{"cluster-init": {"true"}},
+		warnings: []string{"a:3: datastore-endpoint takes a URL"},
+	},
 	{
 		args: "agent|-s|https://s:6443|-t|x|--disable|traefik", want: values{"server": {"https://s:6443"}, "token": {"x"}},
 		warnings: []string{"a:7: disable is for servers only"},
@@ -112,8 +160,8 @@ var refusedArgs = map[string]string{
 	"--debug|" + strings.Repeat("--debug|", 10_000) + "--v=": "longer than the limit",
 }
 
-func resolveArgs(args string) *Config {
-	return Resolve(Input{Layers: []Layer{argsLayer("a", strings.Split(args, "|")...)}})
+func resolveArgs(args string) *k3s.Config {
+	return Config(k3s.Input{Layers: []k3s.Layer{argsLayer("a", strings.Split(args, "|")...)}})
 }
 
 func TestAcceptedArgs(t *testing.T) {
@@ -164,7 +212,7 @@ func FuzzArgs(f *testing.F) {
 		for _, text := range c.Dropins {
 			files["config.yaml"] = text
 		}
-		again := Resolve(Input{Layers: []Layer{argsLayer("a", string(c.Role))}, Files: onNode(files)})
+		again := Config(k3s.Input{Layers: []k3s.Layer{argsLayer("a", string(c.Role))}, Files: onNode(files)})
 		equal(t, "settings read back", again.Effective(), c.Effective())
 		if _, err := json.Marshal(c.Masked()); err != nil {
 			t.Error(err)

@@ -1,4 +1,4 @@
-package k3s
+package resolve
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"kiln/k3s"
 	"kiln/k3s/flags"
 )
 
@@ -25,7 +26,7 @@ func judge(t *testing.T, input, output any, args ...string) {
 		t.Fatal(err)
 	}
 	cmd := exec.CommandContext(t.Context(), "go", append([]string{"run", "."}, args...)...)
-	cmd.Dir, cmd.Stdin, cmd.Stderr = "judge", bytes.NewReader(data), os.Stderr
+	cmd.Dir, cmd.Stdin, cmd.Stderr = "../judge", bytes.NewReader(data), os.Stderr
 	cmd.Env = append(os.Environ(), "GOWORK=off", "CGO_ENABLED=0")
 	// The judge makes some 30,000 small files, which takes a disk minutes and memory seconds.
 	if info, err := os.Stat("/dev/shm"); err == nil && info.IsDir() {
@@ -43,7 +44,7 @@ func judge(t *testing.T, input, output any, args ...string) {
 type trial struct {
 	Files  tree
 	Args   []string
-	config *Config
+	config *k3s.Config
 }
 
 type verdict struct {
@@ -52,8 +53,8 @@ type verdict struct {
 }
 
 // asOnNode resolves in, and returns the files and command line that k3s would get.
-func asOnNode(in Input) trial {
-	c := Resolve(in)
+func asOnNode(in k3s.Input) trial {
+	c := Config(in)
 	return trial{c.Files(), c.Args, c}
 }
 
@@ -61,18 +62,22 @@ func asOnNode(in Input) trial {
 func typed(effective values) values {
 	for name, list := range effective {
 		if flag, _ := flags.Lookup(name); flag.Type != flags.List && flag.Type != flags.String {
-			effective[name] = canonical(flag, list)
+			effective[name] = flag.Canonical(list)
 		}
 	}
 	return effective
 }
 
 // parserFaults are the messages that stand for an exit in k3s's config or flag parser, as opposed to a later one.
-var parserFaults = []string{"cannot read this file", "is not valid YAML", "two names", "agent exits on", "like a flag", "takes true or false", "whole number", "with a unit"}
+var parserFaults = []string{
+	"cannot read this file", "is not valid YAML", "two names", "agent exits on", "like a flag", "takes true or false",
+	"whole number", "with a unit",
+}
 
 func (tr trial) refusedByParser() bool {
 	err := tr.config.Diagnostics.Err()
-	return err != nil && slices.ContainsFunc(parserFaults, func(fault string) bool { return strings.Contains(err.Error(), fault) })
+	says := func(fault string) bool { return strings.Contains(err.Error(), fault) }
+	return err != nil && slices.ContainsFunc(parserFaults, says)
 }
 
 // agree has k3s judge every trial, and returns its verdicts.
@@ -154,8 +159,8 @@ func TestWorkedCases(t *testing.T) {
 			files[names[i]] = text
 		}
 		l := argsLayer("a", c.args)
-		l.Env = []Pair{{Key: "K3S_TOKEN", Value: c.token}}
-		trials = append(trials, asOnNode(Input{Layers: []Layer{l}, Files: onNode(files)}))
+		l.Env = []k3s.Pair{{Key: "K3S_TOKEN", Value: c.token}}
+		trials = append(trials, asOnNode(k3s.Input{Layers: []k3s.Layer{l}, Files: onNode(files)}))
 	}
 	for i, v := range agree(t, trials) {
 		name, _, _ := strings.Cut(cases[i].want, "|")
@@ -175,16 +180,16 @@ type flagFacts struct {
 // newer reports whether the table has a flag from after the k3s that tests run.
 func newer(f flags.Flag) bool { return f.SinceMinor > 35 }
 
-func tableFor(role Role) []flags.Flag {
+func tableFor(role k3s.Role) []flags.Flag {
 	return slices.DeleteFunc(slices.Clone(flags.All()), func(f flags.Flag) bool {
-		return !f.K3s || newer(f) || role == Server && !f.Server || role == Agent && !f.Agent
+		return !f.K3s || newer(f) || role == k3s.Server && !f.Server || role == k3s.Agent && !f.Agent
 	})
 }
 
 func TestTableMatchesK3sSource(t *testing.T) {
-	var roles map[Role][]flagFacts
+	var roles map[k3s.Role][]flagFacts
 	judge(t, nil, &roles, "flags")
-	equal(t, "roles", slices.Sorted(maps.Keys(roles)), []Role{Agent, Server})
+	equal(t, "roles", slices.Sorted(maps.Keys(roles)), []k3s.Role{k3s.Agent, k3s.Server})
 	for role, facts := range roles {
 		want, got := tree{}, tree{}
 		for _, f := range facts {
@@ -192,7 +197,7 @@ func TestTableMatchesK3sSource(t *testing.T) {
 			flag, _ := flags.Lookup(f.Names[0])
 			// The pause image differs from release to release.
 			if f.Default != "" && flag.Name != "pause-image" {
-				equal(t, "default of "+flag.Name, canonicalScalar(flag, flag.Default), f.Default)
+				equal(t, "default of "+flag.Name, flag.Canonical([]string{flag.Default})[0], f.Default)
 			}
 		}
 		for _, f := range tableFor(role) {

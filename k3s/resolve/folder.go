@@ -1,4 +1,4 @@
-package k3s
+package resolve
 
 import (
 	"errors"
@@ -13,48 +13,42 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
+	"kiln/k3s"
+	"kiln/k3s/check"
 	"kiln/k3s/flags"
 	"kiln/k3s/loader"
 )
 
-// locate returns the place to name for a line of the file, or for all of it if line is 0.
-func (f File) locate(line int) diag.Pos {
-	switch {
-	case f.At.File == "":
-		return diag.Pos{File: f.Path, Line: line}
-	case f.Verbatim && line > 0:
-		return diag.Pos{File: f.At.File, Line: f.At.Line + line - 1}
-	}
-	return f.At
-}
+const registriesName = "registries.yaml"
 
-func (f File) entries(found *diag.List) []loader.Entry {
+func entriesOf(f k3s.File, found *diag.List) []loader.Entry {
 	if _, err := url.Parse("/" + path.Base(f.Path)); err != nil {
-		found.Errorf(f.locate(0), "k3s reads a file's name as a URL, and exits on this one; rename it without %% or control characters")
+		found.Errorf(f.Locate(0), "k3s reads a file's name as a URL, and exits on this one; "+
+			"rename it without %% or control characters")
 	}
-	return f.traceBack(loader.Parse(f.Path, f.Data, f.locate, found))
+	return traceBack(f, loader.Parse(f.Path, f.Data, f.Locate, found))
 }
 
 // ReadFiles reads config.yaml, its drop-ins and registries.yaml from dir, and gives them the paths
 // that they have on a node.
-func ReadFiles(dir string) ([]File, error) {
+func ReadFiles(d *k3s.Distribution, dir string) ([]k3s.File, error) {
 	base := filepath.Join(dir, "config.yaml")
 	files, _, err := readWithDropins(base)
 	if err != nil {
 		return nil, err
 	}
 	for i := range files {
-		files[i].Path = ConfigFile + strings.TrimPrefix(files[i].Path, filepath.ToSlash(base))
+		files[i].Path = d.ConfigFile() + strings.TrimPrefix(files[i].Path, filepath.ToSlash(base))
 	}
-	registries, err := readIfPresent(filepath.Join(dir, path.Base(RegistriesFile)))
+	registries, err := readIfPresent(filepath.Join(dir, registriesName))
 	for _, f := range registries {
-		files = append(files, File{Path: RegistriesFile, Data: f.Data})
+		files = append(files, k3s.File{Path: d.RegistriesFile(), Data: f.Data})
 	}
 	return files, err
 }
 
 // readIfPresent returns the file of that name, or none.
-func readIfPresent(name string) ([]File, error) {
+func readIfPresent(name string) ([]k3s.File, error) {
 	if info, err := os.Stat(name); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err == nil && !info.Mode().IsRegular() {
@@ -64,11 +58,11 @@ func readIfPresent(name string) ([]File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []File{{Path: filepath.ToSlash(name), Data: data}}, nil
+	return []k3s.File{{Path: filepath.ToSlash(name), Data: data}}, nil
 }
 
 // readWithDropins returns the files that k3s reads, in its order, and the drop-ins that it passes over.
-func readWithDropins(base string) (files []File, unread []string, err error) {
+func readWithDropins(base string) (files []k3s.File, unread []string, err error) {
 	var names []string
 	if _, err := os.Stat(base); !errors.Is(err, fs.ErrNotExist) {
 		names = append(names, base)
@@ -89,7 +83,8 @@ func readWithDropins(base string) (files []File, unread []string, err error) {
 		if err != nil {
 			return nil, nil, err
 		} else if len(read) == 0 {
-			return nil, nil, diag.Errorf(diag.Pos{File: name}, "is a link that leads nowhere, which makes k3s drop all its config files or exit; remove it")
+			return nil, nil, diag.Errorf(diag.Pos{File: name}, "is a link that leads nowhere, "+
+				"which makes k3s drop all its config files or exit; remove it")
 		}
 		files = append(files, read...)
 	}
@@ -98,7 +93,7 @@ func readWithDropins(base string) (files []File, unread []string, err error) {
 
 // Load works out the settings of any k3s or RKE2 host from its files alone. The name is that of its
 // config folder, its config file or its drop-in folder. An empty role is taken for a server.
-func Load(name string, role Role) (*Config, error) {
+func Load(name string, role k3s.Role) (*k3s.Config, error) {
 	base := filepath.Clean(name)
 	if info, err := os.Stat(base); err != nil {
 		return nil, err
@@ -111,13 +106,14 @@ func Load(name string, role Role) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	registries := filepath.Join(filepath.Dir(base), path.Base(RegistriesFile))
+	registries := filepath.Join(filepath.Dir(base), registriesName)
 	if _, err := os.Stat(registries); err != nil && len(files)+len(unread) == 0 {
-		return nil, fmt.Errorf("%s holds no config.yaml and no config.yaml.d; name a folder such as %s", name, ConfigDir)
+		return nil, fmt.Errorf("%s holds no config.yaml and no config.yaml.d; name a folder such as %s",
+			name, k3s.K3s.ConfigDir)
 	}
-	c := &Config{Role: role, Dropins: map[string]string{}}
+	c := &k3s.Config{Role: role}
 	if role == "" {
-		c.Role = Server
+		c.Role = k3s.Server
 	}
 	c.Args = []string{string(c.Role)}
 	for _, file := range unread {
@@ -126,12 +122,13 @@ func Load(name string, role Role) (*Config, error) {
 	var entries []loader.Entry
 	var paths []string
 	for _, f := range files {
-		entries, paths = append(entries, f.entries(&c.Diagnostics)...), append(paths, f.Path)
+		entries, paths = append(entries, entriesOf(f, &c.Diagnostics)...), append(paths, f.Path)
 	}
-	m := &model{product: productOf(base, entries), role: c.Role, found: &c.Diagnostics}
+	c.Product = productOf(base, entries)
+	m := &model{product: c.Product, role: c.Role, found: &c.Diagnostics}
 	m.load(entries, nil)
 	c.Settings, c.Winner = m.settings, winner(filepath.ToSlash(base)+".d", paths)
-	c.Disabled = c.disabled()
+	c.Disabled = c.FindDisabled()
 	m.checkForeign(c, base)
 	m.checkOtherFiles(c, filepath.Dir(base))
 	if role == "" {
@@ -143,39 +140,37 @@ func Load(name string, role Role) (*Config, error) {
 
 // checkForeign checks a host whose version, command line and environment are not known. Any of those
 // could mend a fault, so each is only a warning, except the one that destroys data.
-func (m *model) checkForeign(c *Config, base string) {
-	first := len(c.Diagnostics)
-	m.check(c, diag.Pos{File: base}, 0)
-	m.warnUnknownComponents(disableNames(nil))
-	for i := first; i < len(c.Diagnostics); i++ {
-		if c.Diagnostics[i].Message != emptyDisable {
-			c.Diagnostics[i].Severity = diag.Warning
-		}
+func (m *model) checkForeign(c *k3s.Config, base string) {
+	check.Disable(m.live, m.found)
+	for _, d := range check.Settings(c, m.live, diag.Pos{File: base}, 0) {
+		m.found.Warnf(d.Pos, "%s", d.Message)
 	}
+	m.warnUnknownComponents(disableNames(c.Distribution(), nil))
 }
 
 // checkOtherFiles checks the registries.yaml in a host's config folder. Where that folder lies in
 // its place in a root, it also follows the settings to the host's manifests.
-func (m *model) checkOtherFiles(c *Config, dir string) {
+func (m *model) checkOtherFiles(c *k3s.Config, dir string) {
 	abs, _ := filepath.Abs(dir)
-	root, inRoot := strings.CutSuffix(filepath.ToSlash(abs), "/etc/rancher/"+string(m.product))
+	root, inRoot := strings.CutSuffix(filepath.ToSlash(abs), c.Distribution().ConfigDir)
 	inside := func(setting, fallback string) string {
 		if given := c.Settings[setting].Values; len(given) > 0 && given[0] != "" && inRoot {
 			return filepath.Join(root, "/", given[0])
 		}
 		return fallback
 	}
-	name := inside("private-registry", filepath.Join(dir, path.Base(RegistriesFile)))
+	name := inside("private-registry", filepath.Join(dir, registriesName))
 	registries, err := readIfPresent(name)
 	if err != nil {
 		m.found.Warnf(diag.Pos{File: name}, "is not checked: %v", err)
 	}
 	for _, f := range registries {
-		*m.found = append(*m.found, CheckRegistries(f)...)
+		*m.found = append(*m.found, check.Registries(f)...)
 	}
-	if inRoot && m.role == Server {
-		dataDir := inside("data-dir", filepath.Join(root, "/var/lib/rancher", string(m.product)))
-		readManifests(manifestsDir(dataDir)).check(c, c.Values("disable"), map[string]string{}, true, m.found)
+	if inRoot && m.role == k3s.Server {
+		dataDir := inside("data-dir", filepath.Join(root, c.Distribution().DataDir))
+		manifests := check.ReadManifests(filepath.Join(dataDir, "server/manifests"))
+		manifests.Check(c, c.Values("disable"), map[string]string{}, true, m.found)
 	}
 }
 
@@ -193,7 +188,8 @@ func productOf(base string, entries []loader.Entry) flags.Product {
 			return flags.K3s
 		}
 		if known && !flag.K3s || slices.ContainsFunc(e.Items, func(item loader.Item) bool {
-			return e.Key == "disable" && strings.HasPrefix(item.Text, "rke2-") || e.Key == "server" && strings.HasSuffix(item.Text, ":9345")
+			return e.Key == "disable" && strings.HasPrefix(item.Text, "rke2-") ||
+				e.Key == "server" && strings.HasSuffix(item.Text, fmt.Sprint(":", k3s.RKE2.JoinPort))
 		}) {
 			product = flags.RKE2
 		}
@@ -202,12 +198,13 @@ func productOf(base string, entries []loader.Entry) flags.Product {
 }
 
 // warnIfAgent speaks up where the guess that a host is a server could hide a fatal fault.
-func (m *model) warnIfAgent(c *Config) {
-	if m.product != flags.K3s || c.Value("server") == "" || c.Bool("cluster-init") {
+func (m *model) warnIfAgent(c *k3s.Config) {
+	if m.product != flags.K3s || !c.Joins() || c.Bool("cluster-init") {
 		return
 	}
 	if i := slices.IndexFunc(m.live, func(u flags.Use) bool { return !u.Flag.Agent }); i >= 0 {
-		m.found.Warnf(m.live[i].At, "%s is for servers only, and an agent would exit on it; the files do not give the role, so say it with --role", m.live[i].Flag.Name)
+		m.found.Warnf(m.live[i].At, "%s is for servers only, and an agent would exit on it; "+
+			"the files do not give the role, so say it with --role", m.live[i].Flag.Name)
 	}
 }
 
@@ -220,30 +217,4 @@ func winner(dropinDir string, paths []string) string {
 		}
 	}
 	return dropinDir + "/" + loader.NameAfter(names)
-}
-
-// IsConfigFile tells a k3s or RKE2 config file from a cloud-config, by whether most keys are flags.
-func IsConfigFile(data []byte) bool {
-	roots, err := yamldoc.Parse("", data)
-	if err != nil || len(roots) == 0 {
-		return false
-	}
-	lead := 0
-	for _, field := range yamldoc.Fields(roots[0]) {
-		if slices.Contains([]string{"k3s", "k3os", "writefiles"}, yamldoc.Fold(field.Key.Value)) {
-			return false
-		}
-		if _, ok := flags.Lookup(strings.TrimSuffix(field.Key.Value, "+")); ok {
-			lead++
-		} else {
-			lead--
-		}
-	}
-	return lead >= 0 && len(yamldoc.Fields(roots[0])) > 0
-}
-
-// IsFlag reports whether name is the long name of a k3s flag, present or retired.
-func IsFlag(name string) bool {
-	_, ok := flags.Accepted(flags.Respell(name))
-	return ok && len(name) > 1
 }

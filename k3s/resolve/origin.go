@@ -1,4 +1,4 @@
-package k3s
+package resolve
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"kiln/internal/diag"
+	"kiln/k3s"
 	"kiln/k3s/loader"
 )
 
@@ -17,12 +18,12 @@ import (
 // of a node alone lead back to what the user wrote.
 var header = regexp.MustCompile(`^# kiln writes this file from (.+)\. Edits are lost\.\n(?:# Lines there: (.*)\n)?`)
 
-func writeHeader(source string, wishes []wish) string {
+func writeHeader(source string, requests []request) string {
 	text := "# kiln writes this file from " + diag.Printable(source) + ". Edits are lost.\n"
 	lines := map[string][]string{}
-	for _, w := range wishes {
-		if w.At.File == source && w.At.Line > 0 {
-			lines[w.Flag.Name] = append(lines[w.Flag.Name], strconv.Itoa(w.At.Line))
+	for _, req := range requests {
+		if req.At.File == source && req.At.Line > 0 {
+			lines[req.Flag.Name] = append(lines[req.Flag.Name], strconv.Itoa(req.At.Line))
 		}
 	}
 	if len(lines) == 0 {
@@ -36,9 +37,9 @@ func writeHeader(source string, wishes []wish) string {
 }
 
 // traceBack gives the entries of a drop-in that kiln wrote the places that they came from.
-func (f File) traceBack(entries []loader.Entry) []loader.Entry {
+func traceBack(f k3s.File, entries []loader.Entry) []loader.Entry {
 	match := header.FindSubmatch(f.Data)
-	if match == nil || !strings.HasPrefix(path.Base(f.Path), DropinPrefix) {
+	if match == nil || !strings.HasPrefix(path.Base(f.Path), k3s.DropinPrefix) {
 		return entries
 	}
 	lines := map[string][]string{}

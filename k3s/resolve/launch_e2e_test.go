@@ -1,0 +1,42 @@
+//go:build e2e && linux
+
+package resolve
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"kiln/e2e/k3stest"
+	"kiln/k3s"
+)
+
+func TestK3sRunsOnTheCopyAlone(t *testing.T) {
+	server := k3stest.New(t)
+	c := Config(k3s.Input{
+		Layers: []k3s.Layer{argsLayer("a", "--disable-agent", "--data-dir="+server.DataDir, "--token=012345",
+			"--service-cidr=10.8.0.0/16")},
+		Files: onNode(tree{"config.yaml.d/90-mine.yml": "\ufeffservice-cidr: 10.9.0.0/16\r\n"}),
+	})
+	launch := c.Launch("/etc/rancher/copy", server.Name, []byte("mirrors: {}"))
+	for name, text := range launch.Files {
+		server.WriteFile(name, text)
+	}
+	server.WriteFile(k3s.K3s.ConfigFile(), "a bad edit: [")
+	for name, value := range launch.Env {
+		// The sandbox has the programs elsewhere than a node.
+		if name != "PATH" {
+			server.Env = append(server.Env, name+"="+value)
+		}
+	}
+	server.Run(launch.Args...)
+	server.WaitReady()
+
+	address, err := server.Kubectl("get", "service", "kubernetes", "-o", "jsonpath={.spec.clusterIP}")
+	if err != nil || address != "10.9.0.1" {
+		t.Errorf("the API's service is at %q, %v; want the hand-written range", address, err)
+	}
+	if token, err := os.ReadFile(c.TokenFiles()[0]); err != nil || !strings.HasSuffix(string(token), ":012345\n") {
+		t.Errorf("the token is %q, %v; want the drop-in's", token, err)
+	}
+}
