@@ -109,6 +109,7 @@ func (all Manifests) Check(
 	kubeobject.Cluster{
 		HelmController: runs("helm-controller"), LocalStorage: runs("local-storage"), MoreStorage: moreStorage,
 		NetworkPolicy: runs("network-policy") || c.Value("flannel-backend") == "none",
+		PolicySetting: k3s.NetworkPolicySetting,
 	}.Check(objects, &faults)
 	for _, d := range faults {
 		found.Warnf(all[d.File].Locate(d.Line), "manifest %s: %s", d.File, d.Message)

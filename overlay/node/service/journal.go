@@ -31,6 +31,3 @@ func (k *K3s) readJournal(ctx context.Context, lines int) string {
 	journal, _ := exec.CommandContext(ctx, "journalctl", args...).Output() // with no log, the cause is not known
 	return string(journal)
 }
-
-// Scrubber goes once its caller has moved.
-var Scrubber = logs.Scrubber

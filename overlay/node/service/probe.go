@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"regexp"
-	"strings"
 	"time"
 
 	"kiln/internal/kube"
@@ -116,14 +115,4 @@ func getLocal(ctx context.Context, url string, limit time.Duration) (body []byte
 	defer response.Body.Close()
 	body, _ = io.ReadAll(response.Body)
 	return body, response.StatusCode == http.StatusOK
-}
-
-// Tokens returns the secrets that k3s has made for itself.
-func Tokens(config *k3s.Config) (tokens []string) {
-	for _, file := range config.TokenFiles() {
-		text, _ := os.ReadFile(file) // most nodes have only some
-		token := strings.TrimSpace(string(text))
-		tokens = append(tokens, token, token[strings.LastIndex(token, ":")+1:])
-	}
-	return tokens
 }
