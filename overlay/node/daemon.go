@@ -17,6 +17,8 @@ import (
 	"kiln/overlay/node/datasource"
 	"kiln/overlay/node/host"
 	"kiln/overlay/node/nettrial"
+	"kiln/overlay/node/publish"
+	"kiln/overlay/node/report"
 	"kiln/overlay/node/route"
 	"kiln/overlay/node/supervisor"
 	"kiln/overlay/node/upgrade"
@@ -34,7 +36,7 @@ type Daemon struct {
 	network    *nettrial.Trial
 	router     route.Router
 	links      func() []route.Link
-	publisher  publisher
+	publisher  publish.Publisher
 	guard      *upgrade.Guard
 	// holdChanged is called when the hold of an upgrade has ended, or waits for something else.
 	holdChanged func()
@@ -90,7 +92,7 @@ func NewDaemon(p Parts) *Daemon {
 	d := &Daemon{
 		image: p.Image, dist: k3s.Of(p.Image), boot: p.Boot, k3s: p.K3s, links: p.Links, guard: p.Guard,
 		router:      route.Router{Root: p.Root, Run: p.System.Run},
-		publisher:   publisher{root: p.Root, system: p.System, device: p.Boot.ConfigDevice},
+		publisher:   publish.Publisher{Root: p.Root, System: p.System, Device: p.Boot.ConfigDevice},
 		holdChanged: func() {}, wake: wait.NewSignal(), fetched: wait.NewSignal(),
 	}
 	d.host = &host.Host{Root: p.Root, System: p.System, Persist: p.Image.Persist, KeysTried: d.wake.Raise}
@@ -117,4 +119,50 @@ func (d *Daemon) servers() []string {
 		}
 	}
 	return slices.Compact(servers)
+}
+
+func (d *Daemon) report() report.Report {
+	addons, serviceFaults := d.k3s.Findings()
+	r := report.Report{
+		Hostname:  d.hostname,
+		Addresses: addresses(d.links()),
+		Image: report.Image{
+			Name: d.image.Name, Version: d.image.Version, Slot: d.boot.Slot, RootHash: d.boot.RootHash,
+		},
+		K3s:     report.K3s{Version: d.image.K3s.Version, Proven: d.supervisor.Proven()},
+		Sources: d.sources,
+		Addons:  append([]status.Addon{}, addons...),
+	}
+	r.K3s.AsConfigured = d.supervisor.AsConfigured()
+	r.K3s.State, r.K3s.Detail = d.supervisor.State()
+	if target := d.supervisor.Target(); target != nil {
+		r.K3s.Role = string(target.Config.Role)
+	}
+	r.Diagnostics = append(append(diag.List{}, d.network.Faults()...), d.faults...)
+	var err error
+	if r.Upgrade, err = d.guard.Status(); err != nil {
+		r.Diagnostics.Add(diag.Pos{}, err)
+	}
+	r.Upgrade.DeadlineSeconds = int(d.plan.UpgradeDeadline.Seconds())
+	if d.unread != nil && d.supervisor.Started() {
+		r.Diagnostics.Warnf(diag.Pos{}, "the config is not applied until its data source is read: %v", d.unread)
+	}
+	if d.mountFault != nil && d.supervisor.Started() {
+		r.Diagnostics.Add(diag.Pos{}, d.mountFault)
+	}
+	more := slices.Concat(d.supervisor.Faults(), d.hostFaults, d.commandFaults, d.host.KeyFaults(), serviceFaults)
+	r.Diagnostics = append(r.Diagnostics, more...)
+	return r
+}
+
+func addresses(links []route.Link) []string {
+	all := []string{}
+	for _, link := range links {
+		for _, address := range link.Addresses {
+			if address.String() != route.LoneAddress {
+				all = append(all, address.String())
+			}
+		}
+	}
+	return all
 }

@@ -73,7 +73,7 @@ func (*node) JoinError(context.Context, *supervisor.Setup) string { return "" }
 
 func (*node) Findings() ([]status.Addon, diag.List) { return nil, nil }
 
-func (n *node) shown() report.Report { return n.publisher.last }
+func (n *node) shown() report.Report { return n.publisher.Last }
 
 func (n *node) probe(context.Context, []string) nettrial.Reach {
 	if n.cutOff != "" && strings.Contains(n.Read(linkFile), n.cutOff) {

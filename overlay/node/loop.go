@@ -16,6 +16,8 @@ import (
 	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/overlay/config/plan"
+	"kiln/overlay/node/configpart"
+	"kiln/overlay/node/publish"
 	"kiln/overlay/node/sources"
 	"kiln/overlay/node/upgrade"
 )
@@ -61,7 +63,7 @@ func (d *Daemon) Run(ctx context.Context, ready func() error) error {
 			case dir == layout.StateDir && name == upgrade.RecordName:
 				d.wake.Raise()
 			case dir == layout.StateDir && !slices.Contains(sources.Dirs, file): // the daemon's own files
-			case name != filepath.Base(d.dist.Kubeconfig()) && name != lastBootName:
+			case name != filepath.Base(d.dist.Kubeconfig()) && name != publish.LastBootName:
 				quiet = time.After(quietTime)
 			}
 			continue
@@ -102,7 +104,7 @@ func (d *Daemon) setUp(ctx context.Context, watcher *fsnotify.Watcher) {
 	if err := d.host.MakeIdentity(); err != nil {
 		d.commandFaults.Add(diag.Pos{}, err)
 	}
-	if err := mountPartition(d.boot.ConfigDevice); err != nil {
+	if err := configpart.Mount(d.boot.ConfigDevice); err != nil {
 		d.bootFaults.Add(diag.Pos{}, err)
 	}
 	if err := <-settled; err != nil {
@@ -114,7 +116,7 @@ func (d *Daemon) setUp(ctx context.Context, watcher *fsnotify.Watcher) {
 	if slices.ContainsFunc(d.plan.Commands, func(c plan.Command) bool { return c.Phase != plan.PhaseRun }) {
 		r := d.report()
 		r.K3s.Detail = commandObstacle
-		d.publisher.publish(r)
+		d.publisher.Publish(r)
 		d.startCommands(ctx, plan.PhaseInit, plan.PhaseBoot)
 		d.endCommands(ctx, <-d.commands.faults)
 	}

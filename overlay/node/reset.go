@@ -9,6 +9,7 @@ import (
 
 	"kiln/internal/layout"
 	"kiln/k3s"
+	"kiln/overlay/node/configpart"
 )
 
 // Reset wipes the state at a reboot, if confirm returns nil.
@@ -27,7 +28,7 @@ func (m Machine) Reset(ctx context.Context, w io.Writer, confirm func() error) e
 	if err := confirm(); err != nil {
 		return err
 	}
-	if err := writeConfigFile(boot.ConfigDevice, layout.ResetMarker, nil); err != nil {
+	if err := configpart.Write(boot.ConfigDevice, layout.ResetMarker, nil); err != nil {
 		return fmt.Errorf("cannot leave the marker on the config partition: %w", err)
 	}
 	return c.Reboot(ctx)

@@ -12,6 +12,7 @@ import (
 	"kiln/overlay/node/datasource"
 	"kiln/overlay/node/host"
 	"kiln/overlay/node/nettrial"
+	"kiln/overlay/node/publish"
 	"kiln/overlay/node/route"
 	"kiln/overlay/node/service"
 	"kiln/overlay/node/upgrade"
@@ -30,7 +31,7 @@ func Serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	guard := upgrade.NewGuard(slots, new(publisher).announce)
+	guard := upgrade.NewGuard(slots, new(publish.Publisher).Announce)
 	unit := &service.K3s{Image: image, FollowNode: upgrade.NewMember(slots).Follow, BeforeStart: guard.Rehearse}
 	d := NewDaemon(Parts{
 		System: host.Linux{}, Boot: boot, Image: image, Guard: guard, K3s: unit, Started: service.WasStarted(),

@@ -13,6 +13,7 @@ import (
 	"kiln/internal/layout"
 	"kiln/internal/store"
 	"kiln/k3s"
+	"kiln/overlay/node/publish"
 	"kiln/overlay/node/report"
 	"kiln/overlay/node/supervisor"
 	"kiln/overlay/node/upgrade"
@@ -20,7 +21,7 @@ import (
 
 // Status returns the daemon's last report.
 func (m Machine) Status(ctx context.Context) (r report.Report, err error) {
-	text, err := os.ReadFile(m.Root + statusFile)
+	text, err := os.ReadFile(m.Root + publish.StatusFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, errNoDaemon
 	} else if err != nil {

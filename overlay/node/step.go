@@ -51,7 +51,7 @@ func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
 	if err != nil && ctx.Err() == nil {
 		r.Diagnostics.Add(diag.Pos{}, err)
 	}
-	d.publisher.publish(r)
+	d.publisher.Publish(r)
 	d.guard.Observe(r, d.supervisor.Current)
 	switch {
 	case address == "" && now.Sub(d.began) < commandGrace:

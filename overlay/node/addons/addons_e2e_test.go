@@ -56,8 +56,8 @@ func TestAddonsFollowTheImage(t *testing.T) {
 		"first:once": configMapText("first", "old") + configMapText("unwanted", "old"),
 		"final:once": configMapText("final", "old"),
 	}})
-	n.await(processed, shows("dropped", status.Applied, ""), shows("first", status.Seeded, ""),
-		shows("final", status.Seeded, ""), has(deployments+"dropped"))
+	n.await(processed, shows("dropped", status.Applied, ""), shows("first", status.Done, ""),
+		shows("final", status.Done, ""), has(deployments+"dropped"))
 	n.kubectl("patch", "configmap", "first", "-p", `{"data": {"key": "edited"}}`)
 	n.kubectl("delete", "configmap", "unwanted")
 	n.kubectl("delete", "addon", "--namespace", systemNamespace, "first")
@@ -82,7 +82,7 @@ func TestAddonsFollowTheImage(t *testing.T) {
 		holds(configMaps+"changed", "new", "data", "key"), lacks(configMaps+"shed"), has(claims+"shed"),
 		holds(configMaps+"renamed", renamed.UID, "metadata", "uid"),
 		lacks(configMaps+"disabled"), has(claims+"disabled"), shows("disabled", status.Disabled, ""),
-		holds(configMaps+"first", "edited", "data", "key"), lacks(configMaps+"unwanted"), shows("first", status.Seeded, ""),
+		holds(configMaps+"first", "edited", "data", "key"), lacks(configMaps+"unwanted"), shows("first", status.Done, ""),
 		has(configMaps+"final"), has(configMaps+"by-hand"),
 	)
 	if left := readTree(t, n.config.Path(tombstones)); len(left) > 0 {
@@ -177,7 +177,7 @@ func TestServersOnDifferentImages(t *testing.T) {
 		"first:once": configMapText("first", "new"),
 	}}
 	a.boot(newer, "--cluster-init", "--token=secret")
-	a.await(shows("app", status.Applied, ""), shows("first", status.Seeded, ""))
+	a.await(shows("app", status.Applied, ""), shows("first", status.Done, ""))
 
 	t.Log("a server on the old image starts, and its k3s applies the old addons")
 	b.boot(older, "--server="+a.URL(), "--token=secret")
@@ -191,5 +191,5 @@ func TestServersOnDifferentImages(t *testing.T) {
 	a.expect(holds(configMaps+"app", "new", "data", "key"), lacks(configMaps+"legacy"), has(configMaps+"fresh"),
 		holds(configMaps+"first", "new", "data", "key"), shows("app", status.Applied, ""))
 	b.expect(shows("app", status.Differs, "server a"), shows("legacy", status.Differs, "server a"),
-		shows("first", status.Seeded, ""))
+		shows("first", status.Done, ""))
 }

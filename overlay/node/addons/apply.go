@@ -64,11 +64,11 @@ func (w *watcher) applyOnce(ctx context.Context, f manifests.File) (status.State
 
 // markDone takes a once addon's files away from k3s for good.
 func (w *watcher) markDone(ctx context.Context, name string, files ...manifests.File) (status.State, string, error) {
-	errs := []error{w.setShared(ctx, oncePrefix+name, string(status.Seeded))}
+	errs := []error{w.setShared(ctx, oncePrefix+name, string(status.Done))}
 	for _, f := range files {
 		errs = append(errs, w.Withdraw(f.Path))
 	}
-	return status.Seeded, "", errors.Join(errs...)
+	return status.Done, "", errors.Join(errs...)
 }
 
 // reveal shows k3s one of the image's files.

@@ -12,7 +12,7 @@ const (
 	Applied   State = "applied"   // the cluster has this image's version
 	Failed    State = "failed"    // k3s cannot apply the file, or a hook or release has failed
 	Repairing State = "repairing" // an enforced object was changed or deleted
-	Seeded    State = "seeded"    // a once addon is now somebody else's
+	Done      State = "seeded"    // a once addon is now somebody else's
 	Differs   State = "differs"   // the cluster has another server's version
 	Disabled  State = "disabled"  // the node's config disables it
 	Skipped   State = "skipped"   // a .skip file hides it from k3s
@@ -33,7 +33,7 @@ type Addon struct {
 
 // IsAmiss reports whether the addon has yet to come to rest.
 func (s Addon) IsAmiss() bool {
-	return s.Error != "" || !slices.Contains([]State{Applied, Seeded, Disabled, Skipped}, s.State)
+	return s.Error != "" || !slices.Contains([]State{Applied, Done, Disabled, Skipped}, s.State)
 }
 
 // urgency orders states, so that a component of several files shows that of the worst.

@@ -1,6 +1,7 @@
 //go:build linux
 
-package node
+// Package configpart keeps the config partition mounted read-only, but for the moment of a write.
+package configpart
 
 import (
 	"errors"
@@ -14,14 +15,14 @@ import (
 )
 
 const (
-	partitionFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC | unix.MS_NOATIME
+	mountFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC | unix.MS_NOATIME
 	// The config holds secrets, and FAT has no modes of its own.
-	partitionOptions = "fmask=0177,dmask=0077,utf8"
+	mountOptions = "fmask=0177,dmask=0077,utf8"
 )
 
-// writeConfigFile writes a file to the config partition, which is on device.
-func writeConfigFile(device, name string, content []byte) error {
-	if err := mountPartition(device); err != nil {
+// Write writes a file to the config partition, which is on device.
+func Write(device, name string, content []byte) error {
+	if err := Mount(device); err != nil {
 		return err
 	}
 	write := func() error { return os.WriteFile(layout.ConfigMount+"/"+name, content, 0o600) }
@@ -30,7 +31,7 @@ func writeConfigFile(device, name string, content []byte) error {
 		return err
 	}
 	remount := func(flags uintptr) error {
-		return unix.Mount(device, layout.ConfigMount, "", unix.MS_REMOUNT|partitionFlags|flags, "")
+		return unix.Mount(device, layout.ConfigMount, "", unix.MS_REMOUNT|mountFlags|flags, "")
 	}
 	if err := remount(0); err != nil {
 		return err
@@ -38,12 +39,12 @@ func writeConfigFile(device, name string, content []byte) error {
 	return errors.Join(write(), remount(unix.MS_RDONLY))
 }
 
-// mountPartition mounts the config partition read-only, so that a power cut cannot damage it.
-func mountPartition(device string) error {
+// Mount mounts the config partition read-only, so that a power cut cannot damage it.
+func Mount(device string) error {
 	if device == "" || (host.Linux{}).Mounted(layout.ConfigMount) {
 		return nil
 	}
-	err := unix.Mount(device, layout.ConfigMount, "vfat", partitionFlags|unix.MS_RDONLY, partitionOptions)
+	err := unix.Mount(device, layout.ConfigMount, "vfat", mountFlags|unix.MS_RDONLY, mountOptions)
 	if err != nil {
 		return fmt.Errorf("cannot mount the config partition %s: %w; repair it, or format it as FAT, and reboot",
 			device, err)
