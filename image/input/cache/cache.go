@@ -103,15 +103,6 @@ type Blob struct {
 	Size   int64
 }
 
-// MismatchError reports bytes that do not have the hash that was asked for.
-type MismatchError struct {
-	Got, Want string
-}
-
-func (e *MismatchError) Error() string {
-	return fmt.Sprintf("its SHA-256 is %s, not the expected %s", e.Got, e.Want)
-}
-
 // Get returns the blob with the given SHA-256, if the cache has it undamaged.
 func (c *Cache) Get(sum string) (Blob, bool) {
 	path := filepath.Join(c.dir, "blobs", filepath.Base(sum))
@@ -122,7 +113,7 @@ func (c *Cache) Get(sum string) (Blob, bool) {
 	return Blob{sum, path, info.Size()}, true
 }
 
-// Put stores what r holds. Unless want is empty, other bytes give a *MismatchError and are not kept.
+// Put stores what r holds. Unless want is empty, other bytes give an error and are not kept.
 func (c *Cache) Put(r io.Reader, want string) (Blob, error) {
 	f, err := os.CreateTemp(filepath.Join(c.dir, "blobs"), ".part-")
 	if err != nil {
@@ -136,7 +127,7 @@ func (c *Cache) Put(r io.Reader, want string) (Blob, error) {
 	}
 	sum := hex.EncodeToString(hash.Sum(nil))
 	if want != "" && sum != want {
-		return Blob{}, &MismatchError{Got: sum, Want: want}
+		return Blob{}, fmt.Errorf("its SHA-256 is %s, not the expected %s", sum, want)
 	}
 	blob := Blob{sum, filepath.Join(c.dir, "blobs", sum), size}
 	return blob, os.Rename(f.Name(), blob.Path)

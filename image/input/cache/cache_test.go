@@ -3,6 +3,7 @@ package cache
 import (
 	"bufio"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -128,9 +129,10 @@ func TestFailuresKeepNothing(t *testing.T) {
 		t.Errorf("a cut stream gives %v", err)
 	}
 	_, err := c.Put(strings.NewReader("x"), "00")
-	if mismatch, ok := errors.AsType[*MismatchError](err); !ok {
+	sum := fmt.Sprintf("%x", sha256.Sum256([]byte("x")))
+	if err == nil || !strings.Contains(err.Error(), sum+", not the expected 00") {
 		t.Errorf("a wrong hash gives %v", err)
-	} else if _, kept := c.Get(mismatch.Got); kept {
+	} else if _, kept := c.Get(sum); kept {
 		t.Error("the wrong bytes are kept")
 	}
 	_, err = c.Derive(t.Context(), "kind", 1, func(dir string) error {

@@ -99,3 +99,21 @@ func removeAbandoned(part string) {
 		_ = os.RemoveAll(part)
 	}
 }
+
+// WriteJSON stores a value in a file of a folder that is being derived.
+func WriteJSON(dir, name string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, name), data, 0o644)
+}
+
+// ReadJSON reads what WriteJSON has stored.
+func ReadJSON[T any](dir, name string) (value T, _ error) {
+	data, err := os.ReadFile(filepath.Join(dir, name))
+	if err := cmp.Or(err, json.Unmarshal(data, &value)); err != nil {
+		return value, fmt.Errorf("the cache is damaged (%w); delete %s", err, dir)
+	}
+	return value, nil
+}

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,7 @@ import (
 
 	"pault.ag/go/debian/deb"
 
+	"kiln/image/input/cache"
 	"kiln/image/input/decompress"
 	"kiln/image/root/tree"
 	"kiln/image/spec/lock"
@@ -51,13 +51,9 @@ type member struct {
 
 func (a *Archive) readUnpacked(pin lock.Package) (Package, error) {
 	dir, _ := a.Cache.Derived(unpackedKind, unpackedKey(pin))
-	var list listing
-	data, err := os.ReadFile(filepath.Join(dir, listingFile))
-	if err == nil {
-		err = json.Unmarshal(data, &list)
-	}
+	list, err := cache.ReadJSON[listing](dir, listingFile)
 	if err != nil {
-		return Package{}, fmt.Errorf("the cache's copy of package %s is damaged (%w); delete %s", pin.Name, err, dir)
+		return Package{}, err
 	}
 	p := Package{
 		Name: pin.Name, Version: pin.Version, Arch: pin.Arch, Date: time.Unix(list.Date, 0).UTC(),
@@ -106,11 +102,7 @@ func unpackDeb(file, dir string) error {
 	if err := cmp.Or(err, buffered.Flush(), out.Close()); err != nil {
 		return err
 	}
-	list, err := json.Marshal(listing{packed.Timestamp, members})
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, listingFile), list, 0o644)
+	return cache.WriteJSON(dir, listingFile, listing{packed.Timestamp, members})
 }
 
 func dataMember(in io.ReaderAt) (*deb.ArEntry, error) {

@@ -4,7 +4,6 @@ package distribution
 
 import (
 	"context"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -45,16 +44,14 @@ type Result struct {
 	Images  []oci.Image
 }
 
-// Get returns k3s and the components that the spec lists.
+// Get returns k3s and the components that the spec lists. The spec must have passed Check.
 func Get(ctx context.Context, in Input) (Result, error) {
-	if err := Check(in.Spec).Err(); err != nil {
-		return Result{}, err
-	}
-	get, ok := map[string]func(context.Context) (Result, error){
-		manifest.SourceBuild: in.fromBuild, manifest.SourceRelease: in.fromRelease, manifest.SourceFile: in.fromFile,
-	}[in.Spec.K3s.Source]
-	if !ok {
-		return Result{}, fmt.Errorf("%s: k3s.source must be release, build or file", in.Spec.K3s.At)
+	get := in.fromRelease
+	switch in.Spec.K3s.Source {
+	case manifest.SourceBuild:
+		get = in.fromBuild
+	case manifest.SourceFile:
+		get = in.fromFile
 	}
 	result, err := get(ctx)
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"strings"
 	"sync"
@@ -34,13 +33,8 @@ type Client struct {
 	transport *http.Transport
 }
 
-// Blob returns the file with the given SHA-256 from the cache or, failing that, from url.
+// LimitedBlob returns the file with the given SHA-256, of at most limit bytes, from the cache or else from url.
 // If sha256 is empty, it downloads whatever is there.
-func (c *Client) Blob(ctx context.Context, url, sha256 string) (cache.Blob, error) {
-	return c.LimitedBlob(ctx, url, sha256, math.MaxInt64)
-}
-
-// LimitedBlob is Blob for a file of at most limit bytes.
 func (c *Client) LimitedBlob(ctx context.Context, url, sha256 string, limit int64) (cache.Blob, error) {
 	sha256 = strings.ToLower(sha256)
 	if blob, ok := c.Cache.Get(sha256); ok {

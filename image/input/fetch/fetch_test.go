@@ -77,12 +77,13 @@ func TestTemporaryFaultsAreTriedAgain(t *testing.T) {
 			client, cached := newClient(t)
 			client.Stall = 500 * time.Millisecond
 			url, calls := serve(t, fault, text(content))
-			blob, err := client.Blob(t.Context(), url, "")
+			blob, err := client.LimitedBlob(t.Context(), url, "", 1<<30)
 			if err != nil || blob.SHA256 != contentSum || cached() != 1 {
 				t.Fatalf("got %v, %v, with %d files in the cache", blob, err, cached())
 			}
 			before := calls.Load()
-			if _, err := client.Blob(t.Context(), url, strings.ToUpper(contentSum)); err != nil || calls.Load() != before {
+			_, err = client.LimitedBlob(t.Context(), url, strings.ToUpper(contentSum), 1<<30)
+			if err != nil || calls.Load() != before {
 				t.Errorf("the cache was passed over: %v", err)
 			}
 		})
@@ -152,7 +153,7 @@ func TestInterruption(t *testing.T) {
 		cancel()
 		silent(w, r)
 	})
-	if _, err := client.Blob(ctx, url, ""); !errors.Is(err, context.Canceled) || cached() != 0 {
+	if _, err := client.LimitedBlob(ctx, url, "", 1<<30); !errors.Is(err, context.Canceled) || cached() != 0 {
 		t.Errorf("got %v, with %d files in the cache", err, cached())
 	}
 }
@@ -161,7 +162,7 @@ func TestInterruption(t *testing.T) {
 func TestProxy(t *testing.T) {
 	if os.Getenv("KILN_TEST_PROXIED") != "" {
 		client, _ := newClient(t)
-		if _, err := client.Blob(t.Context(), "http://mirror.invalid/f", contentSum); err != nil {
+		if _, err := client.LimitedBlob(t.Context(), "http://mirror.invalid/f", contentSum, 1<<30); err != nil {
 			t.Fatal(err)
 		}
 		return

@@ -25,8 +25,7 @@ func (s *Store) Assemble(ctx context.Context, image, arch string, config v1.Conf
 	if err != nil {
 		return Image{}, err
 	}
-	inputs := []any{format, image, arch, config, files.Under("/"), key}
-	dir, err := s.Cache.Derive(ctx, "image", inputs, func(dir string) error {
+	return s.packed(ctx, []any{format, image, arch, config, files.Under("/"), key}, func(dir string) error {
 		layerFile := filepath.Join(dir, "layer.tar")
 		defer os.Remove(layerFile)
 		if err := writeTar(layerFile, func(w *tar.Writer) error { return writeLayer(w, files) }); err != nil {
@@ -38,10 +37,6 @@ func (s *Store) Assemble(ctx context.Context, image, arch string, config v1.Conf
 		}
 		return r.write(dir, arch)
 	})
-	if err != nil {
-		return Image{}, err
-	}
-	return readPacked(dir)
 }
 
 func singleLayer(ref registry.Reference, arch string, config v1.Config, layerFile string) (root, error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sync/errgroup"
 
+	"kiln/image/input/cache"
 	"kiln/image/input/registry"
 	"kiln/image/root/tree"
 	"kiln/internal/manifest"
@@ -40,23 +41,19 @@ type dockerEntry struct {
 
 // pack returns the archive of r's image for arch: an OCI layout with Docker's manifest.json.
 func (s *Store) pack(ctx context.Context, r root, arch string) (Image, error) {
-	dir, err := s.Cache.Derive(ctx, "image", []any{format, r.ref.String(), r.digest, arch}, func(dir string) error {
+	return s.packed(ctx, []any{format, r.ref.String(), r.digest, arch}, func(dir string) error {
 		if r.remote {
 			defer s.Progress.Start(fmt.Sprintf("Pulling %s for %s", r.ref, arch), 0).End()
 		}
 		return r.write(dir, arch)
 	})
-	if err != nil {
-		return Image{}, err
-	}
-	return readPacked(dir)
 }
 
-func readPacked(dir string) (Image, error) {
-	var image Image
-	record, err := os.ReadFile(filepath.Join(dir, "image.json"))
+// packed returns an image from the cache. If it is not there, fill has a root write it.
+func (s *Store) packed(ctx context.Context, inputs []any, fill func(dir string) error) (image Image, _ error) {
+	dir, err := s.Cache.Derive(ctx, "image", inputs, fill)
 	if err == nil {
-		err = json.Unmarshal(record, &image.Image)
+		image.Image, err = cache.ReadJSON[manifest.Image](dir, "image.json")
 	}
 	if err == nil {
 		image.Content, err = tree.HostFile(filepath.Join(dir, "image.tar"))
@@ -91,14 +88,10 @@ func (r root) write(dir, arch string) error {
 	if err != nil {
 		return err
 	}
-	record, err := json.Marshal(manifest.Image{
+	return cache.WriteJSON(dir, "image.json", manifest.Image{
 		Name: r.ref.String(), Digest: chosen.path[0].Digest.String(), Size: content.Size,
 		File: fmt.Sprintf("%.64s-%.16s.tar", path.Base(r.ref.Repo), sum.Hex),
 	})
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, "image.json"), record, 0o644)
 }
 
 type blob struct {

@@ -2,14 +2,12 @@ package rootfs
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
+	"kiln/image/input/cache"
 	"kiln/image/input/debian"
 	"kiln/image/root/kmod"
 	"kiln/image/root/tree"
@@ -141,24 +139,12 @@ func (a *assembly) readCached(ctx context.Context, origin string, files []tree.E
 		if err != nil {
 			return err
 		}
-		data, err := json.Marshal(modules)
-		if err != nil {
-			return err
-		}
-		return os.WriteFile(filepath.Join(dir, file), data, 0o644)
+		return cache.WriteJSON(dir, file, modules)
 	})
 	if err != nil {
 		return nil, err
 	}
-	var modules []kmod.Module
-	data, err := os.ReadFile(filepath.Join(dir, file))
-	if err == nil {
-		err = json.Unmarshal(data, &modules)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the cache is damaged; delete %s: %w", dir, err)
-	}
-	return modules, nil
+	return cache.ReadJSON[[]kmod.Module](dir, file)
 }
 
 // findModule returns the modules that a name stands for, which are none if it is built in.
