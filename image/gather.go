@@ -151,7 +151,8 @@ func (b *builder) clusterFiles(ctx context.Context, m *manifest.Manifest) ([]tre
 	}
 	addons, err := addon.Render(ctx, addon.Input{
 		Addons: b.spec.Addons, Components: b.spec.Components, KubeVersion: core.K3s.Version, Listed: b.spec.Images,
-		Flannel: b.spec.K3s.Flannel, Fetch: b.fetch, Lock: b.lock, OCI: b.oci, Progress: b.progress,
+		Distribution: b.spec.Distribution(), Flannel: b.spec.K3s.Flannel,
+		Fetch: b.fetch, Lock: b.lock, OCI: b.oci, Progress: b.progress,
 	})
 	if err != nil {
 		return nil, err
