@@ -4,7 +4,6 @@ package addon
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -60,7 +59,6 @@ func Render(ctx context.Context, in Input) (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("cannot render addons for the Kubernetes version %q: %w", in.KubeVersion, err)
 	}
-	in.Distribution = cmp.Or(in.Distribution, k3s.K3s)
 	r := renderer{Input: in, kube: kube, claims: map[kubeobject.Identity]claim{}}
 	r.checkNames()
 	if err := r.findings.Err(); err != nil {
