@@ -44,7 +44,8 @@ func (r *Run) patch(ctx context.Context, name string, p patch) error {
 			Unschedulable *bool `json:"unschedulable,omitempty"`
 		} `json:"spec"`
 	}
-	body.Metadata.ResourceVersion, body.Metadata.Annotations, body.Spec.Unschedulable = p.Version, map[string]*string{}, p.Unschedulable
+	body.Metadata.ResourceVersion, body.Spec.Unschedulable = p.Version, p.Unschedulable
+	body.Metadata.Annotations = map[string]*string{}
 	for key, value := range p.Annotations {
 		if body.Metadata.Annotations[key] = nil; value != nil {
 			text, err := json.Marshal(value)

@@ -40,15 +40,19 @@ func TestPlanChecksTheWholeCluster(t *testing.T) {
 		"a server left out":    {minor, nil, nil, "name!=server-2", "agent: its kubelet would be"},
 		"servers are ahead":    {minor, ahead, ahead, "name=agent", ""},
 		"a server on trial": {
-			minor, ahead, func(s *fleet.Status, n *corev1.Node) { ahead(s, n); s.Trial = true }, "name=agent", "server-2 is on trial",
+			minor, ahead, func(s *fleet.Status, n *corev1.Node) { ahead(s, n); s.Trial = true },
+			"name=agent", "server-2 is on trial",
 		},
 		"spelled otherwise": {
-			nil, withArgs("--cluster-dns 10.43.0.10 --secrets-encryption --token ********"), withArgs("--secrets-encryption true"), "", "",
+			nil, withArgs("--cluster-dns 10.43.0.10 --secrets-encryption --token ********"),
+			withArgs("--secrets-encryption true"), "", "",
 		},
-		"unlike":           {nil, withArgs("--cluster-cidr 10.1.0.0/16"), withArgs(""), "", "cluster-cidr alike"},
-		"changed for all":  {policy, withArgs("--disable-network-policy"), withArgs("--disable-network-policy"), "", ""},
-		"changed for one":  {policy, withArgs(""), withArgs(""), "name=server-1", "true here and false on server-2"},
-		"another backend":  {func(t *Target) { t.Updates[0].Flannel = "host-gw" }, withArgs(""), withArgs(""), "name=server-1", "flannel"},
+		"unlike":          {nil, withArgs("--cluster-cidr 10.1.0.0/16"), withArgs(""), "", "cluster-cidr alike"},
+		"changed for all": {policy, withArgs("--disable-network-policy"), withArgs("--disable-network-policy"), "", ""},
+		"changed for one": {policy, withArgs(""), withArgs(""), "name=server-1", "true here and false on server-2"},
+		"another backend": {
+			func(t *Target) { t.Updates[0].Flannel = "host-gw" }, withArgs(""), withArgs(""), "name=server-1", "flannel",
+		},
 		"older":            {func(t *Target) { t.AllowOlder = true }, later, nil, "", ""},
 		"standard, old os": {func(t *Target) { t.Updates[0].Standard = true }, nil, nil, "", "from the .update file"},
 		"older, no key": {func(t *Target) {
@@ -77,7 +81,8 @@ func TestAPhaseFromBeforeTheRebootIsNotShownAgain(t *testing.T) {
 	var p phases
 	before, after := newNode("agent", nil), newNode("agent", func(s *fleet.Status, _ *corev1.Node) { s.Trial = true })
 	got := p.of(&before) + "; " + p.away() + "; " + p.of(&before) + "; " + p.of(&after)
-	if want := "fetching; rebooting, and the API is away; the API is back, and the node has yet to report; on trial"; got != want {
+	want := "fetching; rebooting, and the API is away; the API is back, and the node has yet to report; on trial"
+	if got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -47,7 +47,8 @@ type drainLog struct {
 }
 
 func (l *drainLog) Write(line []byte) (int, error) {
-	if _, repeated := l.said.LoadOrStore(string(line), true); !repeated && !strings.Contains(string(line), "ignoring DaemonSet") {
+	_, repeated := l.said.LoadOrStore(string(line), true)
+	if !repeated && !strings.Contains(string(line), "ignoring DaemonSet") {
 		l.report.Printf("%s: %s", l.node, strings.TrimSpace(string(line)))
 	}
 	return len(line), nil

@@ -48,7 +48,8 @@ type simulation struct {
 func startSimulation(t *testing.T, servers, agents int) *simulation {
 	server := k3stest.New(t)
 	// With no kubelets, these controllers would take the nodes for dead.
-	server.Start("--disable-cloud-controller", "--kube-controller-manager-arg=controllers=*,-node-lifecycle-controller,-node-ipam-controller")
+	server.Start("--disable-cloud-controller",
+		"--kube-controller-manager-arg=controllers=*,-node-lifecycle-controller,-node-ipam-controller")
 	server.WaitReady()
 	config, err := clientcmd.BuildConfigFromFlags("", server.Kubeconfig())
 	must(t, err)
@@ -103,7 +104,8 @@ func (s *simulation) notice(node *corev1.Node) {
 		}
 		time.Sleep(200 * time.Millisecond)
 		s.with(func() { s.busy = slices.DeleteFunc(s.busy, func(name string) bool { return name == node.Name }) })
-		if err := s.run.patch(s.t.Context(), node.Name, patch{Annotations: map[string]any{fleet.StatusAnnotation: status}}); err != nil && s.t.Context().Err() == nil {
+		publish := patch{Annotations: map[string]any{fleet.StatusAnnotation: status}}
+		if err := s.run.patch(s.t.Context(), node.Name, publish); err != nil && s.t.Context().Err() == nil {
 			s.t.Error(err)
 		}
 	}(s.beforeUpgrade)
@@ -118,14 +120,21 @@ func (s *simulation) with(use func()) {
 func (s *simulation) addPod(node string, changes ...func(*corev1.Pod)) {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "on-" + node, Labels: map[string]string{"app": "db"}},
-		Spec:       corev1.PodSpec{NodeName: node, TerminationGracePeriodSeconds: new(int64(0)), Containers: []corev1.Container{{Name: "db", Image: "db"}}},
+		Spec: corev1.PodSpec{
+			NodeName: node, TerminationGracePeriodSeconds: new(int64(0)),
+			Containers: []corev1.Container{{Name: "db", Image: "db"}},
+		},
 	}
 	for _, change := range changes {
 		change(pod)
 	}
 	pods := s.run.Client.CoreV1().Pods(pod.Namespace)
-	k3stest.Eventually(s.t, time.Minute, func() error { _, err := pods.Create(s.t.Context(), pod, metav1.CreateOptions{}); return err })
-	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
+	k3stest.Eventually(s.t, time.Minute, func() error {
+		_, err := pods.Create(s.t.Context(), pod, metav1.CreateOptions{})
+		return err
+	})
+	ready := corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue}
+	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{ready}}
 	_, err := pods.UpdateStatus(s.t.Context(), pod, metav1.UpdateOptions{})
 	must(s.t, err)
 }
@@ -147,14 +156,18 @@ func TestFiveHundredNodes(t *testing.T) {
 	s.addPod("agent-010")
 	_, err := s.run.Client.PolicyV1().PodDisruptionBudgets("default").Create(t.Context(), &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"},
-		Spec:       policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt(1)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "db"}}},
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			MinAvailable: new(intstr.FromInt(1)),
+			Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{"app": "db"}},
+		},
 	}, metav1.CreateOptions{})
 	must(t, err)
 
 	s.run.Parallel = 1
 	s.wantStop(t.Context(), "stopped at agent-010: cannot drain it")
 	s.with(func() {
-		if got := strings.Join(s.asked, " "); !strings.HasPrefix(got, "server-0 server-1 server-2 agent-000 ") || !strings.HasSuffix(got, "agent-009") || !s.hasPod("agent-010") {
+		if got := strings.Join(s.asked, " "); !strings.HasPrefix(got, "server-0 server-1 server-2 agent-000 ") ||
+			!strings.HasSuffix(got, "agent-009") || !s.hasPod("agent-010") {
 			t.Fatalf("with a budget in the way, these were asked: %s", got)
 		}
 	})
@@ -192,7 +205,8 @@ func TestFiveHundredNodes(t *testing.T) {
 	must(t, err)
 	for _, node := range nodes {
 		own := strings.Count(fmt.Sprint(node.Annotations), "kiln/")
-		if own != 1 || !strings.Contains(node.Annotations[fleet.StatusAnnotation], newImage.RootHash) || node.Spec.Unschedulable != (node.Name == "agent-007") {
+		if own != 1 || !strings.Contains(node.Annotations[fleet.StatusAnnotation], newImage.RootHash) ||
+			node.Spec.Unschedulable != (node.Name == "agent-007") {
 			t.Errorf("%s is left with %v (cordoned: %t)", node.Name, node.Annotations, node.Spec.Unschedulable)
 		}
 	}
@@ -209,7 +223,8 @@ func TestEmptyDirsPhasesAndRemovals(t *testing.T) {
 	var log strings.Builder
 	s.run.Progress = progress.New(&log)
 	scratch := func(p *corev1.Pod) {
-		p.Spec.Volumes = []corev1.Volume{{Name: "tmp", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+		scratch := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+		p.Spec.Volumes = []corev1.Volume{{Name: "tmp", VolumeSource: scratch}}
 	}
 	s.addPod("server-0", scratch, func(p *corev1.Pod) {
 		p.Namespace, p.Labels = "kube-system", map[string]string{"k8s-app": "metrics-server"}
@@ -229,7 +244,8 @@ func TestEmptyDirsPhasesAndRemovals(t *testing.T) {
 	s.server.WriteFile(manifest+".skip", "")
 	must(t, addon("delete"))
 	must(t, s.run.hasGone(t.Context(), k3s.Component{Manifests: []string{"local-storage.yaml"}}))
-	if !regexp.MustCompile(`(?s)server-0: fetching\n.*agent-000: fetching\n.*waiting for local-storage`).MatchString(log.String()) {
+	phases := regexp.MustCompile(`(?s)server-0: fetching\n.*agent-000: fetching\n.*waiting for local-storage`)
+	if !phases.MatchString(log.String()) {
 		t.Errorf("the progress is\n%s", &log)
 	}
 }

@@ -38,7 +38,8 @@ func (l lease) excludedBy(node *corev1.Node) error {
 	if other == nil || other.ID == l.ID || time.Now().After(other.Until) {
 		return nil
 	}
-	return fmt.Errorf("%w, from %s; wait for it or, if it was killed, for %s", errLocked, other.Host, time.Until(other.Until).Round(time.Second))
+	return fmt.Errorf("%w, from %s; wait for it or, if it was killed, for %s",
+		errLocked, other.Host, time.Until(other.Until).Round(time.Second))
 }
 
 // lock keeps other runs out until unlock. The context that it returns ends if the lock is lost.

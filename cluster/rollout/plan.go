@@ -117,7 +117,8 @@ func (s *Step) decide(node *corev1.Node, target Target) (Action, string) {
 	case request != nil && request.Reference == target.Reference:
 		return Resume, ""
 	case request != nil && answer(s.Status, request) == nil:
-		return Refuse, fmt.Sprintf("it is on its way to %s; run that rollout to its end, or remove the annotation %s", request.Reference, fleet.RequestAnnotation)
+		return Refuse, fmt.Sprintf("it is on its way to %s; run that rollout to its end, or remove the annotation %s",
+			request.Reference, fleet.RequestAnnotation)
 	case s.Status.Image.RootHash == s.To.RootHash && !s.Status.Trial && begun:
 		return Resume, ""
 	case s.Status.Image.RootHash == s.To.RootHash && !s.Status.Trial:
@@ -190,7 +191,8 @@ func (p Plan) picked() Plan { return p.with(Upgrade, Resume, UpToDate, Skip, Pos
 func (p Plan) Err() error {
 	p = p.picked()
 	if refused := p.with(Refuse); len(refused) > 0 {
-		return fmt.Errorf("nothing was changed, as %d of %d nodes cannot take the update; %s: %s", len(refused), len(p), refused[0].Node, refused[0].Reason)
+		return fmt.Errorf("nothing was changed, as %d of %d nodes cannot take the update; %s: %s",
+			len(refused), len(p), refused[0].Node, refused[0].Reason)
 	}
 	if len(p.with(Skip)) == len(p) {
 		return errors.New("no node runs kiln; check the kubeconfig and the selector")

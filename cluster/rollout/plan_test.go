@@ -25,7 +25,8 @@ var (
 		RootHash: strings.Repeat("1", 64), RootBlocks: 2,
 	}
 	newImage = update.Summary{
-		Name: "edge", Version: "2.0.0", Board: "rpi4", K3s: "v1.35.1+k3s1", Components: []string{"coredns"}, Addons: []string{"web"},
+		Name: "edge", Version: "2.0.0", Board: "rpi4", K3s: "v1.35.1+k3s1",
+		Components: []string{"coredns"}, Addons: []string{"web"},
 		RootHash: strings.Repeat("2", 64), RootBlocks: 2,
 	}
 )
@@ -67,7 +68,8 @@ func asJSON(v any) string {
 // newNode returns a Ready node on the old image, which is a server if its name says so.
 func newNode(name string, change func(*fleet.Status, *corev1.Node)) corev1.Node {
 	status := fleet.Status{
-		Format: fleet.Format, Node: update.Node{Image: oldImage, SlotSize: 2 << 30, Server: strings.HasPrefix(name, "server")},
+		Format:     fleet.Format,
+		Node:       update.Node{Image: oldImage, SlotSize: 2 << 30, Server: strings.HasPrefix(name, "server")},
 		PublicKeys: []string{update.PublicHalf(testKey)},
 	}
 	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{}}}
@@ -94,12 +96,18 @@ func TestPlan(t *testing.T) {
 		{newNode("server-1", nil), "server edge 1.0.0 edge 2.0.0 1 MiB of 2.00 GiB upgrade +web, -local-storage"},
 		{newNode("server-2", down), "refuse it is not Ready"},
 		{newNode("z-begun", asked(target.Reference)), "resume"},
-		{newNode("board", func(s *fleet.Status, _ *corev1.Node) { s.Image.Board = "rpi5" }), "refuse the update has no image for the board rpi5"},
+		{
+			newNode("board", func(s *fleet.Status, _ *corev1.Node) { s.Image.Board = "rpi5" }),
+			"refuse the update has no image for the board rpi5",
+		},
 		{newNode("done", func(s *fleet.Status, _ *corev1.Node) { s.Image = newImage }), "up to date"},
 		{newNode("down", down), "postpone it is not Ready"},
 		{newNode("elsewhere", asked("other@sha256:1")), "refuse it is on its way to other@sha256:1"},
 		{corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "foreign"}}, "skip"},
-		{newNode("key", func(s *fleet.Status, _ *corev1.Node) { s.PublicKeys = []string{"other"} }), "refuse the update is not signed by a key"},
+		{
+			newNode("key", func(s *fleet.Status, _ *corev1.Node) { s.PublicKeys = []string{"other"} }),
+			"refuse the update is not signed by a key",
+		},
 		{newNode("newer", func(s *fleet.Status, _ *corev1.Node) { s.Image.Version = "3.0.0\x1b" }), `edge 3.0.0\x1b`},
 		{newNode("small", func(s *fleet.Status, _ *corev1.Node) { s.SlotSize = 1 }), "refuse edge 2.0.0 needs 1 MiB"},
 	}
@@ -111,7 +119,8 @@ func TestPlan(t *testing.T) {
 	plan := newPlan(nodes, labels.Everything(), oldImage.K3s, target)
 	must(t, plan.Print(&text))
 	for i, line := range strings.Split(strings.TrimSpace(text.String()), "\n")[1:] {
-		if line = strings.Join(strings.Fields(line), " "); !strings.HasPrefix(line, rows[i].node.Name) || !strings.Contains(line, rows[i].want) {
+		line = strings.Join(strings.Fields(line), " ")
+		if !strings.HasPrefix(line, rows[i].node.Name) || !strings.Contains(line, rows[i].want) {
 			t.Errorf("got %q, want %s with %q", line, rows[i].node.Name, rows[i].want)
 		}
 	}

@@ -84,7 +84,8 @@ func (r *Run) Do(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	if left := plan.with(Postpone); len(left) > 0 {
-		return fmt.Errorf("all is done but for %d nodes (%s: %s); run this again once they are well", len(left), left[0].Node, left[0].Reason)
+		return fmt.Errorf("all is done but for %d nodes (%s: %s); run this again once they are well",
+			len(left), left[0].Node, left[0].Reason)
 	}
 	return r.awaitRemovals(ctx, plan)
 }
@@ -114,7 +115,10 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 	if before == nil {
 		before = &mark{fleet.Format, node.Spec.Unschedulable}
 	}
-	release := patch{Annotations: map[string]any{markAnnotation: nil, fleet.RequestAnnotation: nil}, Unschedulable: &before.WasCordoned}
+	release := patch{
+		Annotations:   map[string]any{markAnnotation: nil, fleet.RequestAnnotation: nil},
+		Unschedulable: &before.WasCordoned,
+	}
 
 	request := fleet.Read[fleet.Request](node.Annotations, fleet.RequestAnnotation)
 	if request == nil || request.Reference != r.Reference {

@@ -33,7 +33,8 @@ that falls back. After an interruption, run it again.`,
 	flags.BoolVar(&options.AllowOlder, "allow-older", false, "take an image whose version is lower; needs the signing key")
 	flags.StringVar(&options.Key, "key", "", "the private key's `FILE`, in place of the spec's")
 	flags.BoolVar(&options.Force, "force", false, "also evict pods that no controller would bring back")
-	flags.BoolVar(&options.DeleteEmptyDirData, "delete-emptydir-data", false, "also evict pods that would lose an emptyDir")
+	flags.BoolVar(&options.DeleteEmptyDirData, "delete-emptydir-data", false,
+		"also evict pods that would lose an emptyDir")
 	flags.DurationVar(&options.DrainTimeout, "drain-timeout", rollout.DefaultDrainTimeout, "how long a drain may take")
 	flags.DurationVar(&options.NodeTimeout, "node-timeout", rollout.DefaultNodeTimeout, "how long to wait for one node")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default as for kubectl)")

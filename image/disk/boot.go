@@ -90,7 +90,8 @@ func (in Input) cmdline(own layout.Cmdline) (string, error) {
 	}
 	line := strings.Join(slices.Concat(own.Args(), baseArgs, more), " ")
 	if len(line) > maxCmdline {
-		return "", fmt.Errorf("the kernel's command line has %d bytes and the limit is %d; shorten kernel.args", len(line), maxCmdline)
+		return "", fmt.Errorf("the kernel's command line has %d bytes and the limit is %d; shorten kernel.args",
+			len(line), maxCmdline)
 	}
 	return line, nil
 }

@@ -20,7 +20,8 @@ import (
 func TestOutsideToolsAcceptTheImage(t *testing.T) {
 	in := newInput(t, "amd64")
 	f, rootHash := writeImage(t, in)
-	wantText(t, run(t, "sgdisk", "-v", "-p", f.Name()), "No problems found", "32768         1081343   512.0 MiB   EF00  kiln-boot", "0700  kiln-config")
+	wantText(t, run(t, "sgdisk", "-v", "-p", f.Name()), "No problems found",
+		"32768         1081343   512.0 MiB   EF00  kiln-boot", "0700  kiln-config")
 	checkFAT(t, extract(t, f, layout.BootPartition))
 	config := extract(t, f, layout.ConfigPartition)
 	checkFAT(t, config)
@@ -38,7 +39,9 @@ func TestOutsideToolsAcceptTheImage(t *testing.T) {
 	for _, e := range in.Root.Under("/") {
 		info, err := fs.Lstat(image.Root, e.Path[1:])
 		must(t, err)
-		if stat := info.Sys().(*goerofs.Stat); stat.Mode != e.Mode || int(stat.UID) != e.UID || int(stat.GID) != e.GID || !info.ModTime().Equal(in.Manifest.Date) {
+		stat := info.Sys().(*goerofs.Stat)
+		if stat.Mode != e.Mode || int(stat.UID) != e.UID || int(stat.GID) != e.GID ||
+			!info.ModTime().Equal(in.Manifest.Date) {
 			t.Errorf("%s is %+v", e.Path, stat)
 		}
 		want, _ := e.Content.ReadAll()
@@ -68,7 +71,8 @@ func TestUKI(t *testing.T) {
 		initrd := create(t)
 		_, err := initrd.WriteString(uki[".initrd"])
 		must(t, err)
-		wantText(t, run(t, "cpio", "-i", "--to-stdout", "-F", initrd.Name(), "init", "kernel/x86/microcode/GenuineIntel.bin"), "the initthe microcode")
+		wantText(t, run(t, "cpio", "-i", "--to-stdout", "-F", initrd.Name(), "init", "kernel/x86/microcode/GenuineIntel.bin"),
+			"the initthe microcode")
 		wantText(t, run(t, "cpio", "-tv", "-F", initrd.Name()), "crw-------", "5,   1")
 	}
 }
@@ -91,7 +95,8 @@ func TestSameInputGivesSameBytes(t *testing.T) {
 func TestBoardFiles(t *testing.T) {
 	in := newInput(t, "arm64")
 	in.Blobs = []Blob{{32 << 10, tree.Text("first loader")}, {8 << 20, tree.Text("second loader")}}
-	in.BootFiles = treeOf(t, file("/empty", nil), file("/.hidden", []byte("h")), file("/Größe.tar.gz", []byte("g")), file("/efi/extra", []byte("e")),
+	in.BootFiles = treeOf(t, file("/empty", nil), file("/.hidden", []byte("h")),
+		file("/Größe.tar.gz", []byte("g")), file("/efi/extra", []byte("e")),
 		file("/dtb/rk3399~1.dtb", []byte("short")), file("/thirteen.char", []byte("13")))
 	for i := range 120 {
 		must(t, in.BootFiles.Add(file(fmt.Sprintf("/dtb/rk3399-board-%d.dtb", i), noise(4090+i))))
@@ -102,7 +107,8 @@ func TestBoardFiles(t *testing.T) {
 	run(t, "mcopy", "-s", "-i", esp, "::", dir)
 	for _, e := range in.BootFiles.Under("/") {
 		want, _ := e.Content.ReadAll()
-		if got, err := os.ReadFile(dir + strings.Replace(e.Path, "/efi", "/EFI", 1)); !e.Mode.IsDir() && (err != nil || string(got) != string(want)) {
+		got, err := os.ReadFile(dir + strings.Replace(e.Path, "/efi", "/EFI", 1))
+		if !e.Mode.IsDir() && (err != nil || string(got) != string(want)) {
 			t.Errorf("%s differs: %v", e.Path, err)
 		}
 	}
@@ -113,12 +119,14 @@ func TestBoardFiles(t *testing.T) {
 func TestRefusedInputs(t *testing.T) {
 	short := create(t)
 	for want, change := range map[string]func(*Input){
-		"not an EFI program for amd64":   func(in *Input) { in.Stub = tree.Bytes(efiProgram(t, "arm64")) },
-		"cannot boot the kernel":         func(in *Input) { in.Kernel = tree.Bytes(noise(999)) },
-		"cut short":                      func(in *Input) { in.Stub = tree.Bytes(efiProgram(t, "amd64")[:1100]) },
-		"offset 8192":                    func(in *Input) { in.Blobs = []Blob{{8192, tree.Text("x")}} },
-		"before the first partition":     func(in *Input) { in.Blobs = []Blob{{layout.BootStart - 1, tree.Text("xx")}} },
-		"overlap":                        func(in *Input) { in.Blobs = []Blob{{1 << 20, tree.Text("xx")}, {1<<20 + 1, tree.Text("x")}} },
+		"not an EFI program for amd64": func(in *Input) { in.Stub = tree.Bytes(efiProgram(t, "arm64")) },
+		"cannot boot the kernel":       func(in *Input) { in.Kernel = tree.Bytes(noise(999)) },
+		"cut short":                    func(in *Input) { in.Stub = tree.Bytes(efiProgram(t, "amd64")[:1100]) },
+		"offset 8192":                  func(in *Input) { in.Blobs = []Blob{{8192, tree.Text("x")}} },
+		"before the first partition":   func(in *Input) { in.Blobs = []Blob{{layout.BootStart - 1, tree.Text("xx")}} },
+		"overlap": func(in *Input) {
+			in.Blobs = []Blob{{1 << 20, tree.Text("xx")}, {1<<20 + 1, tree.Text("x")}}
+		},
 		"control character":              func(in *Input) { in.Args = []string{"a\nb"} },
 		"open quote":                     func(in *Input) { in.Args = []string{`a="b`} },
 		"one of kiln's own":              func(in *Input) { in.Args = []string{"kiln.roothash=0"} },
@@ -170,7 +178,9 @@ func TestOpenRefusesOtherFiles(t *testing.T) {
 func TestPutConfig(t *testing.T) {
 	f, _ := writeImage(t, newInput(t, "amd64"))
 	put := func(files map[string][]byte) error { return PutConfig(f, sizeOf(t, f), files) }
-	must(t, put(map[string][]byte{"Config.yaml": []byte("old"), "config.d/10-a long name.yaml": noise(5000), "empty": nil}))
+	must(t, put(map[string][]byte{
+		"Config.yaml": []byte("old"), "config.d/10-a long name.yaml": noise(5000), "empty": nil,
+	}))
 	// As a user would, with another system's FAT code.
 	run(t, "mcopy", "-i", fmt.Sprintf("%s@@%d", f.Name(), layout.ConfigStart), "disk_test.go", "::notes.txt")
 	must(t, put(map[string][]byte{"config.yaml": []byte("new")}))
@@ -178,8 +188,9 @@ func TestPutConfig(t *testing.T) {
 
 	config := extract(t, f, layout.ConfigPartition)
 	checkFAT(t, config)
-	if got, want := run(t, "mdir", "-b", "-/", "-i", config), "::/config.d/\n::/config.yaml\n::/empty\n::/notes.txt\n::/config.d/10-a long name.yaml\n"; got != want {
-		t.Errorf("the partition holds\n%s\nwant\n%s", got, want)
+	const listing = "::/config.d/\n::/config.yaml\n::/empty\n::/notes.txt\n::/config.d/10-a long name.yaml\n"
+	if got := run(t, "mdir", "-b", "-/", "-i", config); got != listing {
+		t.Errorf("the partition holds\n%s\nwant\n%s", got, listing)
 	}
 	wantText(t, fatFile(t, config, "config.yaml"), "new")
 	wantText(t, fatFile(t, config, "notes.txt"), "func TestPutConfig")

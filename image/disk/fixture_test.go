@@ -67,12 +67,17 @@ func efiProgram(t *testing.T, arch string) []byte {
 	copy(head[56:], "ARM\x64")
 	head[0x3c] = 0x80
 	machine := map[string]uint16{"amd64": pe.IMAGE_FILE_MACHINE_AMD64, "arm64": pe.IMAGE_FILE_MACHINE_ARM64}[arch]
-	optional := pe.OptionalHeader64{Magic: 0x20b, SectionAlignment: 4096, FileAlignment: 512, SizeOfHeaders: 1024, SizeOfImage: 8192, NumberOfRvaAndSizes: 16}
+	optional := pe.OptionalHeader64{
+		Magic: 0x20b, SectionAlignment: 4096, FileAlignment: 512, SizeOfHeaders: 1024, SizeOfImage: 8192,
+		NumberOfRvaAndSizes: 16,
+	}
 	optional.DataDirectory[pe.IMAGE_DIRECTORY_ENTRY_SECURITY] = pe.DataDirectory{VirtualAddress: 1536, Size: 9}
 	head = append(head, "PE\x00\x00"...)
 	for _, part := range []any{
 		pe.FileHeader{Machine: machine, NumberOfSections: 1, SizeOfOptionalHeader: uint16(binary.Size(optional))}, optional,
-		pe.SectionHeader32{Name: [8]byte{'.', 't'}, VirtualSize: 100, VirtualAddress: 4096, SizeOfRawData: 512, PointerToRawData: 1024},
+		pe.SectionHeader32{
+			Name: [8]byte{'.', 't'}, VirtualSize: 100, VirtualAddress: 4096, SizeOfRawData: 512, PointerToRawData: 1024,
+		},
 	} {
 		var err error
 		head, err = binary.Append(head, le, part)
@@ -94,19 +99,28 @@ func treeOf(t *testing.T, entries ...tree.Entry) *tree.Tree {
 
 func newInput(t *testing.T, arch string) Input {
 	t.Helper()
-	m := &manifest.Manifest{Format: 1, Name: "edge", Version: "1.2.3", Arch: arch, Kernel: "6.12.1", Date: time.Date(2026, 3, 4, 5, 6, 8, 0, time.UTC)}
+	date := time.Date(2026, 3, 4, 5, 6, 8, 0, time.UTC)
+	m := &manifest.Manifest{Format: 1, Name: "edge", Version: "1.2.3", Arch: arch, Kernel: "6.12.1", Date: date}
 	text, err := json.Marshal(m)
 	must(t, err)
-	root := treeOf(t, file(layout.ManifestFile, text), tree.Symlink("/bin", "usr/bin", "test"), tree.Dir("/tmp", fs.ModeSticky|0o777, "test"),
-		tree.Entry{Path: "/usr/bin/sudo", Mode: fs.ModeSetuid | 0o755, UID: 70000, GID: 42, Content: tree.Bytes(noise(3<<20 + 1))})
+	root := treeOf(t, file(layout.ManifestFile, text), tree.Symlink("/bin", "usr/bin", "test"),
+		tree.Dir("/tmp", fs.ModeSticky|0o777, "test"),
+		tree.Entry{
+			Path: "/usr/bin/sudo", Mode: fs.ModeSetuid | 0o755, UID: 70000, GID: 42, Content: tree.Bytes(noise(3<<20 + 1)),
+		})
 	for i := range 300 { // enough for a folder of several blocks, with sizes around one block
 		must(t, root.Add(file(fmt.Sprintf("/many/+a file with a long name %d", i), noise(i*16))))
 	}
 	return Input{
-		Manifest: m, Root: root, Board: boards.Board{Name: "test", Arch: arch, Family: boards.FamilyUEFI, Consoles: []string{"ttyS0"}, Args: []string{"a=board"}},
-		Kernel: tree.Bytes(append(efiProgram(t, arch), noise(100001)...)), Stub: tree.Bytes(efiProgram(t, arch)), Loader: tree.Text("loader"),
-		Initramfs: treeOf(t, file("/init", []byte("the init")), file("/kernel/x86/microcode/GenuineIntel.bin", []byte("the microcode"))),
-		Args:      []string{"a=spec"},
+		Manifest: m, Root: root,
+		Board: boards.Board{
+			Name: "test", Arch: arch, Family: boards.FamilyUEFI, Consoles: []string{"ttyS0"}, Args: []string{"a=board"},
+		},
+		Kernel: tree.Bytes(append(efiProgram(t, arch), noise(100001)...)),
+		Stub:   tree.Bytes(efiProgram(t, arch)), Loader: tree.Text("loader"),
+		Initramfs: treeOf(t, file("/init", []byte("the init")),
+			file("/kernel/x86/microcode/GenuineIntel.bin", []byte("the microcode"))),
+		Args: []string{"a=spec"},
 	}
 }
 

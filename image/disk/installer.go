@@ -44,7 +44,8 @@ func writeInstaller(ctx context.Context, out *os.File, in Input, raw io.ReaderAt
 	if _, err := io.Copy(sum, head); err != nil {
 		return err
 	}
-	kernel, err := in.uki(layout.Cmdline{Root: image.Volume, SlotSize: in.Manifest.SlotSize, Install: hex.EncodeToString(sum.Sum(nil))})
+	headSum := hex.EncodeToString(sum.Sum(nil))
+	kernel, err := in.uki(layout.Cmdline{Root: image.Volume, SlotSize: in.Manifest.SlotSize, Install: headSum})
 	if err != nil {
 		return err
 	}
@@ -81,7 +82,8 @@ func writeInstaller(ctx context.Context, out *os.File, in Input, raw io.ReaderAt
 	}
 	table.DiskSize = at + layout.MiB
 	table.Find(layout.SlotAPartition).Attributes = layout.FirstBootMarker // as in any image that has not booted
-	if err := fat.Write(out, volume(table, layout.InstallerPartition, layout.InstallerLabel, in.Manifest.Date, []fat.File{program})); err != nil {
+	esp := volume(table, layout.InstallerPartition, layout.InstallerLabel, in.Manifest.Date, []fat.File{program})
+	if err := fat.Write(out, esp); err != nil {
 		return err
 	}
 	if _, err := out.WriteAt(in.isoDescriptors(table), isoStart); err != nil {

@@ -33,7 +33,8 @@ func (in Input) raspberryPiFiles(boardFiles []fat.File, dir string, own layout.C
 	if err != nil {
 		return nil, err
 	}
-	config := oneFile("/"+layout.PiConfig, tree.Text("os_prefix="+dir+"/\nkernel=kernel8.img\ninitramfs initramfs followkernel\n"))
+	settings := "os_prefix=" + dir + "/\nkernel=kernel8.img\ninitramfs initramfs followkernel\n"
+	config := oneFile("/"+layout.PiConfig, tree.Text(settings))
 	var files []fat.File
 	for _, f := range boardFiles {
 		switch {

@@ -22,7 +22,8 @@ func TestRaspberryPi(t *testing.T) {
 	esp, dir := extract(t, f, layout.BootPartition), "kiln-"+rootHash[:16]+"/"
 	checkFAT(t, esp)
 	for name, want := range map[string]string{
-		"config.txt":                "os_prefix=" + dir + "\nkernel=kernel8.img\ninitramfs initramfs followkernel\narm_64bit=1\n",
+		"config.txt": "os_prefix=" + dir + "\nkernel=kernel8.img\n" +
+			"initramfs initramfs followkernel\narm_64bit=1\n",
 		"start4.elf":                "firmware",
 		dir + "bcm2711-rpi-4-b.dtb": "tree",
 		dir + "overlays/a.dtbo":     "overlay",

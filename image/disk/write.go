@@ -71,17 +71,20 @@ func write(ctx context.Context, out *os.File, in Input) (root verity.Volume, err
 		return root, err
 	}
 	if wanted := in.Manifest.SlotSize; wanted != 0 && wanted < root.Size()*3/2 {
-		in.Progress.Warnf("disk.slotSize is under 1.5 times the root; slots will have %s", layout.FormatSize(layout.SlotSize(0, root.Size(), wanted)))
+		in.Progress.Warnf("disk.slotSize is under 1.5 times the root; slots will have %s",
+			layout.FormatSize(layout.SlotSize(0, root.Size(), wanted)))
 	}
 	bootFiles, err := in.bootFiles(root)
 	if err != nil {
 		return root, err
 	}
 	table := newTable(root)
-	if err := fat.Write(out, volume(table, layout.BootPartition, layout.BootLabel, in.Manifest.Date, bootFiles)); err != nil {
+	boot := volume(table, layout.BootPartition, layout.BootLabel, in.Manifest.Date, bootFiles)
+	if err := fat.Write(out, boot); err != nil {
 		return root, err
 	}
-	if err := fat.Write(out, volume(table, layout.ConfigPartition, layout.ConfigLabel, in.Manifest.Date, emptyConfig)); err != nil {
+	config := volume(table, layout.ConfigPartition, layout.ConfigLabel, in.Manifest.Date, emptyConfig)
+	if err := fat.Write(out, config); err != nil {
 		return root, err
 	}
 	return root, writeTable(out, table, in.Board.Arch)
@@ -92,7 +95,8 @@ func writeSlot(ctx context.Context, out *os.File, in Input) (verity.Volume, erro
 	for _, e := range in.Root.Under("/") {
 		total += e.Content.Size
 	}
-	step := in.Progress.Start(fmt.Sprintf("writing the disk for %s (root of %s)", in.Board.Name, layout.FormatSize(total)), total)
+	title := fmt.Sprintf("writing the disk for %s (root of %s)", in.Board.Name, layout.FormatSize(total))
+	step := in.Progress.Start(title, total)
 	defer step.End()
 	slot := io.NewOffsetWriter(out, layout.SlotStart)
 	blocks, err := erofs.Write(ctx, slot, in.Root, in.Manifest.Date, step)
@@ -109,7 +113,10 @@ func newTable(root verity.Volume) *gpt.Table {
 	for _, p := range []gpt.Partition{
 		{Name: layout.BootPartition, Type: gpt.TypeESP, Start: layout.BootStart, Size: layout.BootSize},
 		{Name: layout.ConfigPartition, Type: gpt.TypeBasicData, Start: layout.ConfigStart, Size: layout.ConfigSize},
-		{Name: layout.SlotAPartition, Type: gpt.TypeLinux, Start: layout.SlotStart, Size: slotSize, Attributes: layout.FirstBootMarker},
+		{
+			Name: layout.SlotAPartition, Type: gpt.TypeLinux, Start: layout.SlotStart, Size: slotSize,
+			Attributes: layout.FirstBootMarker,
+		},
 	} {
 		p.ID = gpt.DeriveGUID(root.RootHash + p.Name)
 		t.Add(p)
@@ -133,14 +140,16 @@ func writeTable(out *os.File, t *gpt.Table, arch string) error {
 
 func volume(t *gpt.Table, partition, label string, date time.Time, files []fat.File) fat.Volume {
 	p := t.Find(partition)
-	return fat.Volume{Start: p.Start, Size: p.Size, Label: label, ID: crc32.ChecksumIEEE(p.ID[:]), Date: date, Files: files}
+	id := crc32.ChecksumIEEE(p.ID[:])
+	return fat.Volume{Start: p.Start, Size: p.Size, Label: label, ID: id, Date: date, Files: files}
 }
 
 func writeBlobs(out io.WriterAt, blobs []Blob) error {
 	for i, b := range blobs {
 		end := b.Offset + b.Content.Size
 		if b.Offset < gpt.HeadSize || end > layout.StampStart {
-			return fmt.Errorf("the board's loader at offset %d (%d bytes) must lie in the room before the first partition, from %d to %d",
+			return fmt.Errorf("the board's loader at offset %d (%d bytes) must lie in the room "+
+				"before the first partition, from %d to %d",
 				b.Offset, b.Content.Size, gpt.HeadSize, layout.StampStart)
 		}
 		for _, other := range blobs[:i] {

@@ -8,9 +8,6 @@ import (
 // AddonsConfigMap, in kube-system, is where each server says what manifests it holds.
 const AddonsConfigMap = "kiln-addons"
 
-// AddonLedger is AddonsConfigMap.
-const AddonLedger = AddonsConfigMap
-
 // ServerPrefix and a server's name are the key of its Holdings in the ConfigMap.
 const ServerPrefix = "server."
 

@@ -102,7 +102,8 @@ func Read[T any](annotations map[string]string, key string) *T {
 		Format int `json:"format"`
 	}
 	text, value := []byte(annotations[key]), new(T)
-	if json.Unmarshal(text, &head) != nil || head.Format < 1 || head.Format > Format || json.Unmarshal(text, value) != nil {
+	known := json.Unmarshal(text, &head) == nil && head.Format >= 1 && head.Format <= Format
+	if !known || json.Unmarshal(text, value) != nil {
 		return nil
 	}
 	return value
@@ -111,5 +112,6 @@ func Read[T any](annotations map[string]string, key string) *T {
 // Labels returns the labels of a node that runs an image.
 func Labels(image update.Summary) map[string]string {
 	version := strings.ReplaceAll(image.Version, "+", "_")
-	return map[string]string{imageLabel: image.Name, versionLabel: strings.TrimRight(version[:min(len(version), 63)], "-_.")}
+	version = strings.TrimRight(version[:min(len(version), 63)], "-_.")
+	return map[string]string{imageLabel: image.Name, versionLabel: version}
 }

@@ -26,7 +26,8 @@ func TestReadTakesOnlyFormatsThatItKnows(t *testing.T) {
 func TestAVersionBecomesAValidLabel(t *testing.T) {
 	long := strings.Repeat("1", 62)
 	for version, want := range map[string]string{"1.2.0+build.5": "1.2.0_build.5", long + ".0": long} {
-		if got := Labels(update.Summary{Name: "edge", Version: version}); got[versionLabel] != want || got[imageLabel] != "edge" {
+		got := Labels(update.Summary{Name: "edge", Version: version})
+		if got[versionLabel] != want || got[imageLabel] != "edge" {
 			t.Errorf("%s gives %v", version, got)
 		}
 	}

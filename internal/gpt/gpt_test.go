@@ -45,7 +45,8 @@ func newDisk(t *testing.T) (*os.File, *Table) {
 func TestSgdiskReadsWhatIsWritten(t *testing.T) {
 	f, table := newDisk(t)
 	out := sgdisk(t, f, "-v", "-p", "-i", "1")
-	for _, want := range []string{"No problems found", "EFI system partition", "First sector: 2048 ", "Last sector: 6143 ", "0001000000000000",
+	for _, want := range []string{"No problems found", "EFI system partition",
+		"First sector: 2048 ", "Last sector: 6143 ", "0001000000000000",
 		strings.ToUpper(table.ID.String()), strings.ToUpper(table.Partitions[0].ID.String())} {
 		if !strings.Contains(out, want) {
 			t.Errorf("sgdisk does not say %q:\n%s", want, out)
@@ -57,7 +58,8 @@ func TestReadsWhatSgdiskWrites(t *testing.T) {
 	f, want := newDisk(t)
 	const id = "01234567-89ab-cdef-0123-456789abcdef"
 	sgdisk(t, f, "-n", "7:8M:+1M", "-c", "7:other", "-u", "7:"+id)
-	want.Partitions = append(want.Partitions, Partition{Number: 7, Name: "other", Type: TypeLinux, ID: mustParse(id), Start: 8 * mib, Size: mib})
+	want.Partitions = append(want.Partitions,
+		Partition{Number: 7, Name: "other", Type: TypeLinux, ID: mustParse(id), Start: 8 * mib, Size: mib})
 	got, err := Read(f, size)
 	must(t, err)
 	if diff := cmp.Diff(want, got); diff != "" {

@@ -14,9 +14,7 @@ const (
 	AddonsDir = "/usr/share/kiln/addons"
 	ImagesDir = "/usr/share/kiln/images"
 	// FactoryDir holds, at their own paths below it, the image's files that belong on state.
-	FactoryDir = "/usr/share/kiln/factory"
-	// K3sBinDir holds k3s and the programs that it looks for on its PATH.
-	K3sBinDir   = "/usr/lib/k3s/bin"
+	FactoryDir  = "/usr/share/kiln/factory"
 	NodeProgram = "/usr/bin/kiln-node"
 )
 
@@ -49,9 +47,6 @@ const (
 
 // StateDirs are the top-level folders that live on the state partition.
 var StateDirs = []string{"/var", "/home", "/opt", "/root", "/srv", "/mnt", "/media"}
-
-// AlwaysPersisted are the paths under /etc that live on state whatever the spec says.
-var AlwaysPersisted = []string{"/etc/cni", "/etc/iscsi", "/etc/rancher/k3s", "/etc/rancher/node"}
 
 // OwnPersisted are the paths under /etc that live on state whatever the spec says, beside the distribution's.
 var OwnPersisted = []string{"/etc/iscsi"}

@@ -103,7 +103,8 @@ func parseDescription(text []byte) (*Description, error) {
 	err := json.Unmarshal(text, &d)
 	switch {
 	case d.Format > Format:
-		return nil, fmt.Errorf("it has format %d and this kiln reads formats up to %d; upgrade through an image from an earlier kiln", d.Format, Format)
+		return nil, fmt.Errorf("it has format %d and this kiln reads formats up to %d; "+
+			"upgrade through an image from an earlier kiln", d.Format, Format)
 	case err != nil || d.Format < 1 || !d.isSound():
 		return nil, errors.New("its description is damaged")
 	}

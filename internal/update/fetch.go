@@ -26,8 +26,6 @@ type Job struct {
 	Root, Boot Target
 	// Files offers local files that may hold chunks, one by one. It may be nil.
 	Files func(offer func(io.Reader) error) error
-	// Seeds is ignored, and goes once package image no longer sets it.
-	Seeds func(offer func(io.Reader) error) error
 	// Running is the running root, which may hold chunks too. It may be nil.
 	Running *io.SectionReader
 	// Spool may be nil. If not, Root stays as it is until all that it needs is on this machine.

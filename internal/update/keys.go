@@ -22,7 +22,8 @@ func EncodeKey(key ed25519.PrivateKey) (private, public []byte, err error) {
 		return nil, nil, err
 	}
 	public, err = x509.MarshalPKIXPublicKey(key.Public())
-	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}), err
+	private = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})
+	return private, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}), err
 }
 
 // ParsePrivateKey reads the PEM file of a private key.
@@ -33,7 +34,8 @@ func ParsePrivateKey(text []byte) (ed25519.PrivateKey, error) {
 			return key, nil
 		}
 	}
-	return nil, errors.New("this is not an Ed25519 private key in PEM form with no password; make one with: openssl genpkey -algorithm ed25519")
+	return nil, errors.New("this is not an Ed25519 private key in PEM form with no password; " +
+		"make one with: openssl genpkey -algorithm ed25519")
 }
 
 // ParsePublicKeys reads a PEM file of public keys, and returns them as a manifest lists them.

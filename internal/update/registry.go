@@ -25,7 +25,8 @@ import (
 func ParseReference(text string) (name.Reference, error) {
 	ref, err := name.ParseReference(text)
 	if err != nil || strings.Contains(text, "://") {
-		return nil, errors.New("this is not a name in a registry; write host/repository:tag, with the repository in lower case")
+		return nil, errors.New("this is not a name in a registry; " +
+			"write host/repository:tag, with the repository in lower case")
 	}
 	return ref, nil
 }

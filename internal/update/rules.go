@@ -29,12 +29,15 @@ func (n Node) Admits(next Summary, allowOlder bool) error {
 	case next.Board != n.Image.Board:
 		return fmt.Errorf("%s is for the board %s, and the node is %s", next, next.Board, n.Image.Board)
 	case next.Root().Size() > n.SlotSize:
-		return fmt.Errorf("%s needs %s and the node's slots have %s; preload fewer container images, or flash the node with a larger disk.slotSize",
+		return fmt.Errorf("%s needs %s and the node's slots have %s; "+
+			"preload fewer container images, or flash the node with a larger disk.slotSize",
 			next, layout.FormatSize(layout.AlignUp(next.Root().Size())), layout.FormatSize(n.SlotSize))
 	case step > 1:
-		return fmt.Errorf("k3s would go from %s to %s, and Kubernetes cannot skip a minor version; upgrade through each one", n.Image.K3s, next.K3s)
+		return fmt.Errorf("k3s would go from %s to %s, and Kubernetes cannot skip a minor version; "+
+			"upgrade through each one", n.Image.K3s, next.K3s)
 	case step < 0 && n.Server:
-		return fmt.Errorf("k3s would go back from %s to %s, which its datastore would not survive; restore a backup on a fresh node instead", n.Image.K3s, next.K3s)
+		return fmt.Errorf("k3s would go back from %s to %s, which its datastore would not survive; "+
+			"restore a backup on a fresh node instead", n.Image.K3s, next.K3s)
 	case step > 0 && lead > 0 && !n.Server:
 		return fmt.Errorf("its kubelet would be %s and an API server %s; upgrade all servers first", next.K3s, n.API)
 	case step > 0 && lead > 1:

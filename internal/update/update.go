@@ -54,7 +54,8 @@ func Open(ctx context.Context, source Source) (*Catalog, error) {
 		return nil, err
 	}
 	var index v1.IndexManifest
-	if json.Unmarshal(text, &index) != nil || len(index.Manifests) == 0 || index.Manifests[0].Annotations[boardAnnotation] == "" {
+	err = json.Unmarshal(text, &index)
+	if err != nil || len(index.Manifests) == 0 || index.Manifests[0].Annotations[boardAnnotation] == "" {
 		return nil, errNoUpdate
 	}
 	return &Catalog{blobOf(text).Digest, source, int64(len(text)), index.Manifests}, nil
@@ -75,7 +76,8 @@ func (c *Catalog) Get(ctx context.Context, board string) (*Update, error) {
 			return c.get(ctx, entry.Digest)
 		}
 	}
-	return nil, fmt.Errorf("the update is for %s, and not for the board %s; build it for that board too", strings.Join(c.Boards(), " and "), board)
+	return nil, fmt.Errorf("the update is for %s, and not for the board %s; build it for that board too",
+		strings.Join(c.Boards(), " and "), board)
 }
 
 func (c *Catalog) get(ctx context.Context, digest v1.Hash) (*Update, error) {

@@ -62,7 +62,10 @@ func writeFile(t *testing.T, key ed25519.PrivateKey) string {
 	out, err := os.Create(filepath.Join(t.TempDir(), "edge.update"))
 	must(t, err)
 	defer out.Close()
-	summary := Summary{Name: "edge", Version: "2.0.0", Board: "vm-amd64", RootHash: strings.Repeat("ab", 32), RootBlocks: int64(len(newRoot) / verity.BlockSize)}
+	summary := Summary{
+		Name: "edge", Version: "2.0.0", Board: "vm-amd64",
+		RootHash: strings.Repeat("ab", 32), RootBlocks: int64(len(newRoot) / verity.BlockSize),
+	}
 	must(t, Write(t.Context(), out, Input{
 		Description: Description{Summary: summary}, Root: bytes.NewReader(newRoot), Key: key,
 		Files: []File{{"empty", nil}, {"kernel", kernel}, {"conf", []byte("text")}},
@@ -106,7 +109,7 @@ func serve(t *testing.T, file string, before func(http.ResponseWriter, *http.Req
 	return &Registry{Base: base, Repository: "os/edge", Identifier: "2", Login: authn.Anonymous}
 }
 
-func newJob(t *testing.T, seeds ...[]byte) Job {
+func newJob(t *testing.T, files ...[]byte) Job {
 	create := func() *os.File {
 		f, err := os.CreateTemp(t.TempDir(), "")
 		must(t, err)
@@ -114,8 +117,8 @@ func newJob(t *testing.T, seeds ...[]byte) Job {
 		return f
 	}
 	return Job{Root: create(), Boot: create(), Files: func(offer func(io.Reader) error) (err error) {
-		for _, seed := range seeds {
-			err = errors.Join(err, offer(bytes.NewReader(seed)))
+		for _, file := range files {
+			err = errors.Join(err, offer(bytes.NewReader(file)))
 		}
 		return err
 	}}
@@ -135,7 +138,7 @@ func TestFetchMovesOnlyWhatIsLacking(t *testing.T) {
 	ignoreRanges := func(w http.ResponseWriter, r *http.Request) http.ResponseWriter { r.Header.Del("Range"); return w }
 	for name, c := range map[string]struct {
 		source Source
-		seeds  [][]byte
+		files  [][]byte
 		most   int64
 	}{
 		"file, nothing known": {openFile(t, file), nil, 8<<20 + 2*maxChunk},
@@ -143,7 +146,7 @@ func TestFetchMovesOnlyWhatIsLacking(t *testing.T) {
 		"registry":            {serve(t, file, nil), [][]byte{oldRoot, kernel}, 2 * maxChunk},
 		"no ranges":           {serve(t, file, ignoreRanges), [][]byte{oldRoot, kernel}, 8<<20 + 2*maxChunk},
 	} {
-		u, job := get(t, c.source), newJob(t, c.seeds...)
+		u, job := get(t, c.source), newJob(t, c.files...)
 		must(t, u.Fetch(t.Context(), job))
 		wantContent(t, job)
 		if u.Moved > c.most {
@@ -179,7 +182,9 @@ func TestFetchGetsPastCuts(t *testing.T) {
 func TestSecondFetchResumes(t *testing.T) {
 	var left atomic.Int64
 	left.Store(6 << 20)
-	source := serve(t, writeFile(t, testKey), func(w http.ResponseWriter, _ *http.Request) http.ResponseWriter { return cutWriter{w, &left} })
+	source := serve(t, writeFile(t, testKey), func(w http.ResponseWriter, _ *http.Request) http.ResponseWriter {
+		return cutWriter{w, &left}
+	})
 	job := newJob(t)
 	if err := get(t, source).Fetch(t.Context(), job); err == nil {
 		t.Fatal("a fetch from a registry that has gone succeeds")
@@ -226,7 +231,11 @@ func TestSignatures(t *testing.T) {
 	own, other := PublicHalf(testKey), PublicHalf(ed25519.NewKeyFromSeed(noise(9, ed25519.SeedSize)))
 	signed, unsigned := get(t, openFile(t, writeFile(t, testKey))), get(t, openFile(t, writeFile(t, nil)))
 	must(t, signed.Verify([]string{other, "damaged", own}))
-	for want, got := range map[error]error{errForeignKey: signed.Verify([]string{other}), errNoKey: signed.Verify(nil), ErrUnsigned: unsigned.Verify([]string{own})} {
+	for want, got := range map[error]error{
+		errForeignKey: signed.Verify([]string{other}),
+		errNoKey:      signed.Verify(nil),
+		ErrUnsigned:   unsigned.Verify([]string{own}),
+	} {
 		if !errors.Is(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
@@ -257,7 +266,8 @@ func TestOutsideToolsAcceptTheFile(t *testing.T) {
 	if derived := run("openssl pkey -in key -pubout | tee pub"); !bytes.Equal(derived, public) {
 		t.Errorf("openssl derives the public key\n%s\nwant\n%s", derived, public)
 	}
-	run("openssl pkeyutl -verify -pubin -inkey pub -rawin -in " + blobPath(blobOf(u.text).Digest) + " -sigfile " + blobPath(blobOf(u.signature).Digest))
+	run("openssl pkeyutl -verify -pubin -inkey pub -rawin -in " + blobPath(blobOf(u.text).Digest) +
+		" -sigfile " + blobPath(blobOf(u.signature).Digest))
 	_, err = ParsePrivateKey(run("openssl genpkey -algorithm ed25519"))
 	must(t, err)
 	_, err = ParsePublicKeys(private)
@@ -315,7 +325,9 @@ func TestAnUpdateOfTheFirstReleaseOpens(t *testing.T) {
 
 func TestASpoolKeepsTheRootUntilAllHasCome(t *testing.T) {
 	var left atomic.Int64
-	source := serve(t, writeFile(t, testKey), func(w http.ResponseWriter, _ *http.Request) http.ResponseWriter { return cutWriter{w, &left} })
+	source := serve(t, writeFile(t, testKey), func(w http.ResponseWriter, _ *http.Request) http.ResponseWriter {
+		return cutWriter{w, &left}
+	})
 	job, complete := newJob(t, kernel), false
 	job.Running = io.NewSectionReader(bytes.NewReader(oldRoot), 0, 3<<20)
 	job.Spool = &Spool{Target: newJob(t).Root, Room: 1 << 20, Complete: func() error { complete = true; return nil }}

@@ -117,7 +117,8 @@ func writePackEntry(ctx context.Context, out io.WriteSeeker, parts []io.Reader, 
 // writePack writes each distinct chunk as a zstd frame, compressing on all cores.
 func writePack(ctx context.Context, out io.Writer, parts []io.Reader) (entries []entry, _ error) {
 	workers := min(runtime.GOMAXPROCS(0), 8)
-	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(workers), zstd.WithEncoderCRC(false), zstd.WithWindowSize(maxChunk))
+	encoder, err := zstd.NewWriter(nil,
+		zstd.WithEncoderConcurrency(workers), zstd.WithEncoderCRC(false), zstd.WithWindowSize(maxChunk))
 	if err != nil {
 		return nil, err
 	}

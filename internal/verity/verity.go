@@ -50,7 +50,8 @@ func (v Volume) Size() int64 {
 
 // Table returns the parameters of the device-mapper target that opens the volume on a device.
 func (v Volume) Table(device string) string {
-	return fmt.Sprintf("1 %s %s %d %d %d %d sha256 %s -", device, device, BlockSize, BlockSize, v.DataBlocks, v.DataBlocks+1, v.RootHash)
+	return fmt.Sprintf("1 %s %s %d %d %d %d sha256 %s -",
+		device, device, BlockSize, BlockSize, v.DataBlocks, v.DataBlocks+1, v.RootHash)
 }
 
 // Identify returns the volume that r holds if its data has the given length. It reads the top of

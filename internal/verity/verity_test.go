@@ -28,7 +28,9 @@ func TestVeritysetupAcceptsTheTree(t *testing.T) {
 			must(f.Truncate(blocks * BlockSize))
 			v, err := Append(t.Context(), f, f, blocks)
 			must(err)
-			if out, err := exec.Command("veritysetup", "verify", fmt.Sprint("--hash-offset=", v.HashOffset()), f.Name(), f.Name(), v.RootHash).CombinedOutput(); err != nil {
+			offset := fmt.Sprint("--hash-offset=", v.HashOffset())
+			verify := exec.Command("veritysetup", "verify", offset, f.Name(), f.Name(), v.RootHash)
+			if out, err := verify.CombinedOutput(); err != nil {
 				t.Fatalf("veritysetup: %v\n%s", err, out)
 			}
 			if end, _ := f.Seek(0, io.SeekEnd); end != v.Size() {

@@ -16,7 +16,10 @@ import (
 
 var (
 	slotNames = map[string]string{layout.SlotAPartition: "A", layout.SlotBPartition: "B"}
-	otherSlot = map[string]string{layout.SlotAPartition: layout.SlotBPartition, layout.SlotBPartition: layout.SlotAPartition}
+	otherSlot = map[string]string{
+		layout.SlotAPartition: layout.SlotBPartition,
+		layout.SlotBPartition: layout.SlotAPartition,
+	}
 )
 
 // disk is a block device as the init found it.
@@ -44,7 +47,8 @@ func examine(b kernel.BlockDevice, r io.ReaderAt, root verity.Volume) *disk {
 	}
 	d.fault = fmt.Errorf("no slot holds the root %.12s: it is another image, or damaged", root.RootHash)
 	if d.table.DiskSize > b.Size {
-		d.fault = fmt.Errorf("the disk is too small: it has %s, and what was written to it has %s", layout.FormatSize(b.Size), layout.FormatSize(d.table.DiskSize))
+		d.fault = fmt.Errorf("the disk is too small: it has %s, and what was written to it has %s",
+			layout.FormatSize(b.Size), layout.FormatSize(d.table.DiskSize))
 	}
 	return d
 }
@@ -87,7 +91,8 @@ func choose(disks []*disk, loader gpt.GUID) (*disk, error) {
 	case len(matches) == 1:
 		return matches[0], nil
 	case len(matches) > 1:
-		return nil, fmt.Errorf("the disks %s hold the same image and %w; detach all but one, and start again", strings.Join(names, " and "), errAmbiguous)
+		return nil, fmt.Errorf("the disks %s hold the same image and %w; detach all but one, and start again",
+			strings.Join(names, " and "), errAmbiguous)
 	case len(disks) == 0:
 		return nil, errors.New("no disk has appeared; the board's earlyModules may lack the driver of this machine's disk")
 	}

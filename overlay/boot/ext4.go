@@ -121,7 +121,8 @@ func (e ext4) check() error {
 }
 
 func (e ext4) damaged(cause error) error {
-	return fmt.Errorf("the state on %s is damaged, and was not formatted; repair it with e2fsck from another system, or flash the disk to start afresh\n%w", e.device, cause)
+	return fmt.Errorf("the state on %s is damaged, and was not formatted; "+
+		"repair it with e2fsck from another system, or flash the disk to start afresh\n%w", e.device, cause)
 }
 
 // ext4Size returns the size in bytes that a file system's superblock gives.

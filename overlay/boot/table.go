@@ -19,11 +19,13 @@ import (
 func planTable(old *gpt.Table, size int64, cmdline layout.Cmdline) (*gpt.Table, error) {
 	t := &gpt.Table{ID: old.ID, DiskSize: size, Partitions: slices.Clone(old.Partitions)}
 	if err := t.Check(); err != nil {
-		return nil, fmt.Errorf("%w: the disk has %s and its table was made for %s", err, layout.FormatSize(size), layout.FormatSize(old.DiskSize))
+		return nil, fmt.Errorf("%w: the disk has %s and its table was made for %s",
+			err, layout.FormatSize(size), layout.FormatSize(old.DiskSize))
 	}
 	if t.Find(layout.StatePartition) == nil {
 		if !layout.IsFresh(t) {
-			return nil, errors.New("the disk has booted before, but its table has no state partition; nothing was changed: restore the table, or flash the disk to start afresh")
+			return nil, errors.New("the disk has booted before, but its table has no state partition; " +
+				"nothing was changed: restore the table, or flash the disk to start afresh")
 		}
 		if err := addPartitions(t, cmdline); err != nil {
 			return nil, err
@@ -41,16 +43,20 @@ func addPartitions(t *gpt.Table, cmdline layout.Cmdline) error {
 	b, state, end := a.Start+slot, a.Start+2*slot, roomEnd(t, a.Start)
 	if end-state < layout.MinStateSize {
 		if end < t.DiskSize-2*layout.MiB {
-			return fmt.Errorf("a partition that is not kiln's starts at %s, and leaves too little room; remove it", layout.FormatSize(end))
+			return fmt.Errorf("a partition that is not kiln's starts at %s, and leaves too little room; remove it",
+				layout.FormatSize(end))
 		}
 		need := layout.MinDiskSize(cmdline.Root.Size(), cmdline.SlotSize)
-		return fmt.Errorf("the disk is too small: it has %s and this image needs %s; enlarge it, or use another", layout.FormatSize(t.DiskSize), layout.FormatSize(need))
+		return fmt.Errorf("the disk is too small: it has %s and this image needs %s; enlarge it, or use another",
+			layout.FormatSize(t.DiskSize), layout.FormatSize(need))
 	}
 	a.Size = slot
 	t.Add(gpt.Partition{Name: layout.SlotBPartition, Type: gpt.TypeLinux, Start: b, Size: slot})
 	t.Add(gpt.Partition{Name: layout.StatePartition, Type: gpt.TypeLinux, Start: state, Size: end - state})
 	t.ID = gpt.RandomGUID()
-	own := []string{layout.BootPartition, layout.ConfigPartition, layout.SlotAPartition, layout.SlotBPartition, layout.StatePartition}
+	own := []string{
+		layout.BootPartition, layout.ConfigPartition, layout.SlotAPartition, layout.SlotBPartition, layout.StatePartition,
+	}
 	for i, p := range t.Partitions {
 		if slices.Contains(own, p.Name) {
 			t.Partitions[i].ID = gpt.RandomGUID()

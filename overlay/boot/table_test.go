@@ -56,7 +56,8 @@ func (d *diskFile) mustBoot(wantFormat bool) *gpt.Table {
 func TestFirstBootAndGrowth(t *testing.T) {
 	d, twin := flashedDisk(t, 8e9, "one"), flashedDisk(t, 8e9, "one")
 	first, other := d.mustBoot(true), twin.mustBoot(true)
-	wantText(t, d.Sgdisk("-v", "-p"), "No problems found", "2.0 GiB 8300 kiln-a", "2.0 GiB 8300 kiln-b", "5 9601024 15624191 2.9 GiB 8300 kiln-state")
+	wantText(t, d.Sgdisk("-v", "-p"), "No problems found", "2.0 GiB 8300 kiln-a", "2.0 GiB 8300 kiln-b",
+		"5 9601024 15624191 2.9 GiB 8300 kiln-state")
 	for i, p := range first.Partitions {
 		if p.ID == other.Partitions[i].ID || first.ID == other.ID {
 			t.Errorf("two disks share a GUID: %v", p)
@@ -66,7 +67,9 @@ func TestFirstBootAndGrowth(t *testing.T) {
 		t.Errorf("a second boot writes to the table: %v", err)
 	}
 	must(t, d.Truncate(3000*gib))
-	if grown := d.mustBoot(false); grown.ID != first.ID || grown.Partitions[3] != first.Partitions[3] || grown.Partitions[4].ID != first.Partitions[4].ID {
+	grown := d.mustBoot(false)
+	if grown.ID != first.ID || grown.Partitions[3] != first.Partitions[3] ||
+		grown.Partitions[4].ID != first.Partitions[4].ID {
 		t.Errorf("growing changes more than the state's size: %+v", grown)
 	}
 	wantText(t, d.Sgdisk("-v", "-p"), "No problems found", "2.9 TiB 8300 kiln-state")
@@ -163,7 +166,8 @@ func (c *cutDisk) Sync() error {
 
 func TestPowerCuts(t *testing.T) {
 	for seed := range uint64(320) {
-		random, step := rand.New(rand.NewPCG(seed, 0)), int(seed%8) // a first boot writes the table twice, with four syncs each
+		// A first boot writes the table twice, with four syncs each.
+		random, step := rand.New(rand.NewPCG(seed, 0)), int(seed%8)
 		d := flashedDisk(t, 8*gib, "old")
 		stale := d.mustBoot(true)
 		d.Flash("new")
@@ -180,7 +184,8 @@ func TestPowerCuts(t *testing.T) {
 		if _, err := d.boot(&cutDisk{d, step % 4, random}); !errors.Is(err, errPowerCut) {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
-		if grown := d.mustBoot(false); grown.ID != node.ID || grown.Degraded || grown.Find(layout.StatePartition).End() != 9*gib-mib {
+		grown := d.mustBoot(false)
+		if grown.ID != node.ID || grown.Degraded || grown.Find(layout.StatePartition).End() != 9*gib-mib {
 			t.Fatalf("seed %d: after a cut growth: %+v", seed, grown)
 		}
 	}

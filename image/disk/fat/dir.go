@@ -33,7 +33,8 @@ func (n *node) isRoot() bool { return n.name == "" }
 
 func buildTree(files []File) (*node, error) {
 	root := &node{File: File{Path: "/", IsDir: true}}
-	for _, f := range slices.SortedFunc(slices.Values(files), func(a, b File) int { return strings.Compare(a.Path, b.Path) }) {
+	byPath := func(a, b File) int { return strings.Compare(a.Path, b.Path) }
+	for _, f := range slices.SortedFunc(slices.Values(files), byPath) {
 		at, names := root, strings.Split(path.Join("/", f.Path)[1:], "/")
 		for i, name := range names {
 			var err error
@@ -50,7 +51,8 @@ func buildTree(files []File) (*node, error) {
 func (n *node) child(name string, isDir bool) (*node, error) {
 	c := &node{File: File{Path: path.Join(n.Path, name), IsDir: isDir}, name: name}
 	forbidden := func(r rune) bool { return r < ' ' || strings.ContainsRune(`"*:<>?\|`, r) }
-	if name == "" || strings.ContainsFunc(name, forbidden) || strings.TrimRight(name, ". ") != name || len(utf16.Encode([]rune(name))) > maxName {
+	tooLong := len(utf16.Encode([]rune(name))) > maxName
+	if name == "" || tooLong || strings.ContainsFunc(name, forbidden) || strings.TrimRight(name, ". ") != name {
 		return nil, fmt.Errorf("FAT cannot hold the name %q", c.Path)
 	}
 	for _, old := range n.children {

@@ -79,13 +79,15 @@ func withOneShot(file, value []byte) []byte {
 	}
 	body = le.AppendUint64(le.AppendUint32(le.AppendUint32(body, uint32(len(value))), attributes), 0)
 	body = padded(slices.Concat(body, identity, value))
-	header := le.AppendUint32(le.AppendUint32([]byte(fileMagic), uint32(fileHeaderSize+len(body))), crc32.ChecksumIEEE(body))
+	header := le.AppendUint32([]byte(fileMagic), uint32(fileHeaderSize+len(body)))
+	header = le.AppendUint32(header, crc32.ChecksumIEEE(body))
 	return append(header, body...)
 }
 
 // splitVariables returns nothing for a file that U-Boot would ignore.
 func splitVariables(file []byte) (variables [][]byte) {
-	if len(file) < fileHeaderSize || !bytes.HasPrefix(file, []byte(fileMagic)) || le.Uint32(file[20:]) != crc32.ChecksumIEEE(file[fileHeaderSize:]) {
+	if len(file) < fileHeaderSize || !bytes.HasPrefix(file, []byte(fileMagic)) ||
+		le.Uint32(file[20:]) != crc32.ChecksumIEEE(file[fileHeaderSize:]) {
 		return nil
 	}
 	for rest := file[fileHeaderSize:]; len(rest) > nameOffset; {

@@ -10,13 +10,16 @@ import (
 )
 
 func TestOneShotKeepsOtherVariables(t *testing.T) {
-	other := slices.Concat([]byte{3, 0, 0, 0, 7, 0, 0, 0}, make([]byte, 8), bytes.Repeat([]byte{1}, 16), wide("Lang"), []byte("eng"))
+	other := slices.Concat([]byte{3, 0, 0, 0, 7, 0, 0, 0}, make([]byte, 8), bytes.Repeat([]byte{1}, 16),
+		wide("Lang"), []byte("eng"))
 	body := padded(bytes.Clone(other))
-	file := append(le.AppendUint32(le.AppendUint32([]byte(fileMagic), uint32(fileHeaderSize+len(body))), crc32.ChecksumIEEE(body)), body...)
+	header := le.AppendUint32([]byte(fileMagic), uint32(fileHeaderSize+len(body)))
+	file := append(le.AppendUint32(header, crc32.ChecksumIEEE(body)), body...)
 
 	changed := withOneShot(withOneShot(file, wide("first")), wide("second"))
 	got := splitVariables(changed)
-	if len(got) != 2 || !bytes.Equal(got[0], other) || !bytes.HasSuffix(got[1], append(wide(oneShotName), wide("second")...)) {
+	if len(got) != 2 || !bytes.Equal(got[0], other) ||
+		!bytes.HasSuffix(got[1], append(wide(oneShotName), wide("second")...)) {
 		t.Errorf("the variables are %q", got)
 	}
 	if length := le.Uint32(changed[16:]); int(length) != len(changed) {

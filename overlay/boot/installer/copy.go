@@ -15,7 +15,9 @@ import (
 
 // copyImage turns a disk into what flashing the installer's image would have made of it. The table
 // goes first and comes back last, so that an install that is cut short leaves nothing to boot.
-func copyImage(dst gpt.Device, size int64, src io.ReaderAt, from *gpt.Table, cmdline layout.Cmdline, stamp []byte) error {
+func copyImage(
+	dst gpt.Device, size int64, src io.ReaderAt, from *gpt.Table, cmdline layout.Cmdline, stamp []byte,
+) error {
 	head := from.Find(layout.HeadPartition).Section(src)
 	if sum, err := digest(head); err != nil {
 		return err

@@ -90,7 +90,8 @@ func findMedium(w *kernel.Watcher, cmdline layout.Cmdline) (*medium, error) {
 			_ = f.Close() // only read from
 		}
 	}
-	return nil, errors.New("the installer cannot find the CD or stick that it was started from; write the ISO to a stick byte for byte, as dd does")
+	return nil, errors.New("the installer cannot find the CD or stick that it was started from; " +
+		"write the ISO to a stick byte for byte, as dd does")
 }
 
 // readRequest has the image's own kiln-node translate the config, which the init is too small to do.

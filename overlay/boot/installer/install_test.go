@@ -58,7 +58,9 @@ func (f forgetfulDisk) WriteAt(p []byte, at int64) (int, error) {
 
 func TestCopyImage(t *testing.T) {
 	medium, d := disktest.Flashed(t, gib, "new"), usedDisk(t)
-	marks := map[int64]string{0: "BIOS code", 32 << 10: "a loader", layout.BootStart + 9: "a UKI", layout.ConfigStart + 9: "a config"}
+	marks := map[int64]string{
+		0: "BIOS code", 32 << 10: "a loader", layout.BootStart + 9: "a UKI", layout.ConfigStart + 9: "a config",
+	}
 	for at, text := range marks {
 		medium.Put(at, []byte(text))
 	}
@@ -107,7 +109,8 @@ func newChooser(t *testing.T) (chooser, *bytes.Buffer) {
 		{BlockDevice: device("sdf", 8*gib), sectorSize: "4096", serial: "twin"},
 		{BlockDevice: device("sdg", 8*gib), sectorSize: "512", serial: "photos"},
 	}
-	return chooser{need: 6 * gib, stamp: []byte("ours"), list: func() []target { return targets }, show: func(s string) { shown.WriteString(s) }}, shown
+	list, show := func() []target { return targets }, func(s string) { shown.WriteString(s) }
+	return chooser{need: 6 * gib, stamp: []byte("ours"), list: list, show: show}, shown
 }
 
 func TestUnattended(t *testing.T) {

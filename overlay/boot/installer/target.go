@@ -80,7 +80,8 @@ func findTarget(targets []target, name string) (target, error) {
 	for _, t := range targets {
 		id, byID := strings.CutPrefix(name, byIDDir)
 		serial := strings.ReplaceAll(t.serial, " ", "_")
-		if name == t.Path() || name == t.Name || byID && serial != "" && (strings.HasSuffix(id, "_"+serial) || strings.HasSuffix(id, "-"+serial)) {
+		endsInSerial := serial != "" && (strings.HasSuffix(id, "_"+serial) || strings.HasSuffix(id, "-"+serial))
+		if name == t.Path() || name == t.Name || byID && endsInSerial {
 			found = append(found, t)
 		}
 	}
@@ -108,7 +109,8 @@ func (c chooser) pick(targets []target, name string) (target, error) {
 	case err != nil:
 		return t, err
 	case t.Size < c.need:
-		return t, fmt.Errorf("%s is too small: it has %s and this image needs %s", t.Path(), layout.FormatSize(t.Size), layout.FormatSize(c.need))
+		return t, fmt.Errorf("%s is too small: it has %s and this image needs %s",
+			t.Path(), layout.FormatSize(t.Size), layout.FormatSize(c.need))
 	case t.sectorSize != "512":
 		return t, fmt.Errorf("%s has sectors of %s bytes, and kiln needs 512", t.Path(), t.sectorSize)
 	}
@@ -130,7 +132,8 @@ func (c chooser) unattended(r layout.InstallRequest) (t target, ok bool) {
 	case len(r.Errors) > 0:
 		err = errors.New("the config has errors")
 	case t.holdsState() && !r.Wipe:
-		err = fmt.Errorf("%s holds a kiln node's data; remove the installer to boot it, or set install.wipe to erase it", t.Path())
+		err = fmt.Errorf("%s holds a kiln node's data; remove the installer to boot it, or set install.wipe to erase it",
+			t.Path())
 	case t.holdsState() && bytes.HasPrefix(t.stamp, c.stamp):
 		// Or an installer left in the drive would wipe the node at every boot.
 		err = fmt.Errorf("%s was installed from this image and config already; remove the installer to boot it", t.Path())

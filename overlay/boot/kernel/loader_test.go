@@ -12,7 +12,8 @@ import (
 
 func TestReadLoader(t *testing.T) {
 	variable := func(text string) *fstest.MapFile {
-		return &fstest.MapFile{Data: []byte("\x06\x00\x00\x00" + strings.Join(strings.Split(text, ""), "\x00") + "\x00\x00\x00")}
+		wide := strings.Join(strings.Split(text, ""), "\x00") + "\x00\x00\x00"
+		return &fstest.MapFile{Data: []byte("\x06\x00\x00\x00" + wide)}
 	}
 	want := Loader{Partition: gpt.RandomGUID(), Entry: "kiln-trial.conf"}
 	got := readLoader(fstest.MapFS{

@@ -46,7 +46,8 @@ alias virtio:d00000001v* virtio_net
 			t.Errorf("%s loads %q, want %q", name, got, want)
 		}
 	}
-	const cmdline = "quiet usb-storage.quirks=152d:0578:u usb_storage.delay_use=0 uas.x=1 modprobe.blacklist=uas,usb-storage"
+	const cmdline = "quiet usb-storage.quirks=152d:0578:u usb_storage.delay_use=0 uas.x=1 " +
+		"modprobe.blacklist=uas,usb-storage"
 	if got := moduleParameters(cmdline, "usb_storage"); got != "quirks=152d:0578:u delay_use=0" {
 		t.Errorf("the parameters are %q", got)
 	}

@@ -73,8 +73,13 @@ func fill(t *testing.T, state string, image files, persist ...string) {
 
 func TestInitialFilesAreCopiedWhereMissing(t *testing.T) {
 	state, outside := newState(t), t.TempDir()
-	factory := files{"/var/lib/a/db": "one", "/var/run": "-> /run", "/var/tmp": "/", "/root": "/", "/etc/not-persisted": "x"}.writeTo(t, t.TempDir())
-	modes := map[string]fs.FileMode{"/var/tmp": fs.ModeDir | fs.ModeSticky | 0o777, "/root": fs.ModeDir | 0o700, "/var/lib/a/db": fs.ModeSetuid | 0o750}
+	factory := files{
+		"/var/lib/a/db": "one", "/var/run": "-> /run", "/var/tmp": "/", "/root": "/", "/etc/not-persisted": "x",
+	}.writeTo(t, t.TempDir())
+	modes := map[string]fs.FileMode{
+		"/var/tmp": fs.ModeDir | fs.ModeSticky | 0o777, "/root": fs.ModeDir | 0o700,
+		"/var/lib/a/db": fs.ModeSetuid | 0o750,
+	}
 	for name, mode := range modes {
 		must(t, os.Chmod(factory+name, mode))
 	}
@@ -86,21 +91,32 @@ func TestInitialFilesAreCopiedWhereMissing(t *testing.T) {
 	}
 	files{"/var/moved": "-> " + outside}.writeTo(t, state)
 	fill(t, state, files{"/var/lib/a/db": "two", "/var/lib/a/new": "two", "/var/moved/file": "two"})
-	files{"/var/lib/a/db": "one", "/var/lib/a/new": "two", "/var/run": "-> /run", "/var/tmp": "/", "/root": "/", "/var/moved": "-> " + outside}.expect(t, state)
+	files{
+		"/var/lib/a/db": "one", "/var/lib/a/new": "two", "/var/run": "-> /run", "/var/tmp": "/", "/root": "/",
+		"/var/moved": "-> " + outside,
+	}.expect(t, state)
 	files{}.expect(t, outside)
 }
 
 func TestPersistedFilesFollowTheImage(t *testing.T) {
 	state := newState(t)
-	one := files{"/etc/a/same": "1", "/etc/a/changes": "1", "/etc/a/goes/file": "1", "/etc/a/shared/file": "1", "/etc/a/kind": "1", "/etc/a/deleted": "1", "/etc/b.conf": "1"}
+	one := files{
+		"/etc/a/same": "1", "/etc/a/changes": "1", "/etc/a/goes/file": "1", "/etc/a/shared/file": "1",
+		"/etc/a/kind": "1", "/etc/a/deleted": "1", "/etc/b.conf": "1",
+	}
 	two := files{"/etc/a/same": "1", "/etc/a/changes": "2", "/etc/a/kind/file": "2", "/etc/a/deleted": "1"}
 	fill(t, state, one, "/etc/a", "/etc/b.conf")
 	one.expect(t, state)
-	files{"/etc/a/same": "edited", "/etc/a/changes": "edited", "/etc/a/shared/mine": "mine", "/etc/b.conf": "edited"}.writeTo(t, state)
+	files{
+		"/etc/a/same": "edited", "/etc/a/changes": "edited", "/etc/a/shared/mine": "mine", "/etc/b.conf": "edited",
+	}.writeTo(t, state)
 	must(t, os.Remove(state+"/etc/a/deleted"))
 
 	fill(t, state, two, "/etc/a")
-	files{"/etc/a/same": "edited", "/etc/a/changes": "2", "/etc/a/shared/mine": "mine", "/etc/a/kind/file": "2", "/etc/a/deleted": "1", "/etc/b.conf": "edited"}.expect(t, state)
+	files{
+		"/etc/a/same": "edited", "/etc/a/changes": "2", "/etc/a/shared/mine": "mine", "/etc/a/kind/file": "2",
+		"/etc/a/deleted": "1", "/etc/b.conf": "edited",
+	}.expect(t, state)
 
 	fill(t, state, one, "/etc/a", "/etc/b.conf")
 	one["/etc/a/same"], one["/etc/b.conf"], one["/etc/a/shared/mine"] = "edited", "edited", "mine"
@@ -124,7 +140,10 @@ func TestBindEnds(t *testing.T) {
 		must(t, makeBindEnds(dir+"/state"+name, dir+"/etc"+name))
 	}
 	wantText(t, makeBindEnds(dir+"/state/link", dir+"/etc/link"), "symbolic link")
-	files{"/state/file": "x", "/etc/file": "", "/state/conf": "", "/etc/conf": "x", "/state/new/folder": "/", "/etc/new/folder": "/", "/etc/link": "-> /run/x"}.expect(t, dir)
+	files{
+		"/state/file": "x", "/etc/file": "", "/state/conf": "", "/etc/conf": "x",
+		"/state/new/folder": "/", "/etc/new/folder": "/", "/etc/link": "-> /run/x",
+	}.expect(t, dir)
 	if got := fmt.Sprint(outermost([]string{"/etc/a/b", "/etc/a-b", "/etc/a", "/etc/a"})); got != "[/etc/a /etc/a-b]" {
 		t.Errorf("got %s", got)
 	}

@@ -59,7 +59,7 @@ func (c Command) Upgrade(ctx context.Context, r Request) error {
 		return c.Answer(outcome)
 	}
 	switch err = c.prepare(ctx, r); {
-	case errors.Is(err, ErrRunning):
+	case errors.Is(err, errRunning):
 		fmt.Fprintln(c.Out, "The node already runs", c.Image)
 		return answer(fleet.Outcome{Image: c.Image.String(), Result: fleet.Good})
 	case err != nil && ctx.Err() == nil:

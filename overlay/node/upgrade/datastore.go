@@ -47,6 +47,3 @@ func copyFolder(ctx context.Context, from, to string) error {
 	}
 	return nil
 }
-
-// TendDatastore is TakeSnapshot, until the daemon has moved.
-func (n *Node) TendDatastore(ctx context.Context) error { return n.TakeSnapshot(ctx) }

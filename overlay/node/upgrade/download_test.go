@@ -15,7 +15,9 @@ import (
 // goneRegistry serves an update's description and table, and none of its pack.
 type goneRegistry struct{ update.Source }
 
-func (r goneRegistry) Blob(ctx context.Context, blob update.Blob, span update.Span) (io.ReadCloser, update.Span, error) {
+func (r goneRegistry) Blob(
+	ctx context.Context, blob update.Blob, span update.Span,
+) (io.ReadCloser, update.Span, error) {
 	if blob.Size > 64<<10 {
 		return nil, span, errors.New("the registry has gone")
 	}

@@ -78,10 +78,15 @@ func newImage(t *testing.T, family string, number int, k3sVersion string) image 
 	files := map[string]string{layout.UKIPath(entry): uki(t, cmdline), layout.LoaderConfig: "default " + entry + ".efi\n"}
 	if family == pi {
 		config := "os_prefix=" + entry + "/\nimage=" + version + "\n"
-		files = map[string]string{entry + "/cmdline.txt": cmdline + "\n", entry + "/kernel8.img": version, entry + "/config.txt": config, "config.txt": config}
+		files = map[string]string{
+			entry + "/cmdline.txt": cmdline + "\n", entry + "/kernel8.img": version,
+			entry + "/config.txt": config, "config.txt": config,
+		}
 	}
 	files["firmware"] = version
-	i := image{Summary: update.Summary{Name: "edge", Version: version, Board: family, K3s: k3sVersion, RootHash: volume.RootHash, RootBlocks: blocks}, root: root}
+	i := image{root: root, Summary: update.Summary{
+		Name: "edge", Version: version, Board: family, K3s: k3sVersion, RootHash: volume.RootHash, RootBlocks: blocks,
+	}}
 	for path, text := range files {
 		i.files = append(i.files, update.File{Path: path, Data: []byte(text)})
 	}
@@ -93,7 +98,9 @@ func uki(t *testing.T, cmdline string) string {
 	var b bytes.Buffer
 	must(t, errors.Join(
 		binary.Write(&b, binary.LittleEndian, pe.FileHeader{Machine: pe.IMAGE_FILE_MACHINE_AMD64, NumberOfSections: 1}),
-		binary.Write(&b, binary.LittleEndian, pe.SectionHeader32{Name: [8]byte([]byte(".cmdline")), SizeOfRawData: uint32(len(cmdline)), PointerToRawData: 60}),
+		binary.Write(&b, binary.LittleEndian, pe.SectionHeader32{
+			Name: [8]byte([]byte(".cmdline")), SizeOfRawData: uint32(len(cmdline)), PointerToRawData: 60,
+		}),
 	))
 	return b.String() + cmdline
 }
@@ -179,7 +186,8 @@ func (m *machine) load() (cmdline, selected string) {
 		return m.read("boot/" + entry.FindString(config) + "/cmdline.txt"), ""
 	}
 	oneShot := false
-	for _, name := range []string{"variables/LoaderEntryOneShot-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f", "boot/ubootefi.var"} {
+	const variable = "variables/LoaderEntryOneShot-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
+	for _, name := range []string{variable, "boot/ubootefi.var"} {
 		oneShot = oneShot || strings.Contains(strings.ReplaceAll(m.read(name), "\x00", ""), "kiln-trial.conf")
 		must(m.t, os.RemoveAll(m.path(name)))
 	}
@@ -221,8 +229,9 @@ func (m *machine) boot() *Node {
 	must(m.t, cmdline.Root.Check(m.t.Context(), strings.NewReader(m.read(running))))
 	booted := m.images[slices.IndexFunc(m.images, func(i image) bool { return i.Root() == cmdline.Root })]
 	return &Node{
-		Node: update.Node{Image: booted.Summary, SlotSize: slotSize, Server: true}, PublicKeys: []string{update.PublicHalf(testKey)},
-		BootID: rand.Text(), RunningSlot: m.path(running), IdleSlot: m.path(idle), StateDir: m.path("state"), Step: step,
+		Node:       update.Node{Image: booted.Summary, SlotSize: slotSize, Server: true},
+		PublicKeys: []string{update.PublicHalf(testKey)},
+		BootID:     rand.Text(), RunningSlot: m.path(running), IdleSlot: m.path(idle), StateDir: m.path("state"), Step: step,
 		RunDir:  m.t.TempDir(),
 		UseBoot: access, BootedOnTrial: m.init.OnTrial(), RootDevice: m.path(running), Root: m.dir, Distribution: k3s.K3s,
 	}

@@ -32,7 +32,7 @@ func (g *Guard) endHold(ctx context.Context) {
 			}
 			continue
 		}
-		if err := g.Release(); err != nil {
+		if err := g.change("record the end of the hold", func(r *Record) { r.HeldFrom = nil }); err != nil {
 			log.Print(err) // the next boot looks again
 		}
 		g.hold.Store(nil)
@@ -55,7 +55,7 @@ func (g *Guard) holdReason(ctx context.Context) string {
 	if err := g.get(ctx, v.setup, "/api/v1/nodes", &nodes); err != nil {
 		return "the API"
 	}
-	names := g.Awaited(nodes.Items, service.NodeName(v.setup), *record.HeldFrom)
+	names := g.awaited(nodes.Items, service.NodeName(v.setup), *record.HeldFrom)
 	if len(names) == 0 {
 		return ""
 	}
@@ -80,9 +80,9 @@ func (p Peer) lacks(image manifest.Image) bool {
 	return !slices.ContainsFunc(p.Status.Images, func(i peerImage) bool { return slices.Contains(i.Names, image.Name) })
 }
 
-// Awaited returns the nodes that have yet to get this node's container images, by following it from
+// awaited returns the nodes that have yet to get this node's container images, by following it from
 // an image. With no registry, their pods would not start if a manifest named those now.
-func (n *Node) Awaited(peers []Peer, self string, from update.Summary) (names []string) {
+func (n *Node) awaited(peers []Peer, self string, from update.Summary) (names []string) {
 	for _, p := range peers {
 		s := fleet.Read[fleet.Status](p.Annotations, fleet.StatusAnnotation)
 		if s == nil || p.Name == self || s.Image.String() == n.Image.String() {
@@ -94,9 +94,4 @@ func (n *Node) Awaited(peers []Peer, self string, from update.Summary) (names []
 		}
 	}
 	return names
-}
-
-// Release records that the addons and components may change.
-func (n *Node) Release() error {
-	return n.change("record the end of the hold", func(r *Record) { r.HeldFrom = nil })
 }

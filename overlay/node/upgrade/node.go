@@ -7,7 +7,6 @@ package upgrade
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"log"
 	"os"
@@ -80,19 +79,6 @@ func (n *Node) step(what string) {
 	if n.Step != nil {
 		n.Step(what)
 	}
-}
-
-// Booted reads what this machine has booted.
-func Booted() (boot layout.Boot, _ *manifest.Manifest, _ error) {
-	text, err := os.ReadFile(layout.BootFile)
-	if err == nil {
-		err = json.Unmarshal(text, &boot)
-	}
-	if err != nil {
-		return boot, nil, fmt.Errorf("this machine has not booted a kiln image: %w", err)
-	}
-	image, err := manifest.Read(layout.ManifestFile)
-	return boot, image, err
 }
 
 // ThisNode returns the machine that this program runs on.

@@ -24,7 +24,8 @@ func withEarlierEtcd(t *testing.T) string {
 	dir := t.TempDir()
 	must(t, exec.Command("cp", "--recursive", "--symbolic-link", filepath.Dir(k3stest.Binary(t))+"/.", dir).Run())
 	name := filepath.Join(dir, "k3s")
-	must(t, errors.Join(os.Remove(name), os.WriteFile(name, bytes.ReplaceAll(program, []byte("3.6.7"), []byte("3.5.7")), 0o755)))
+	program = bytes.ReplaceAll(program, []byte("3.6.7"), []byte("3.5.7"))
+	must(t, errors.Join(os.Remove(name), os.WriteFile(name, program, 0o755)))
 	return name
 }
 

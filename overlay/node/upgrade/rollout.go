@@ -78,6 +78,8 @@ func (m *Member) Follow(ctx context.Context, client *kube.Client, name string, s
 
 // publish puts the node's status, which it returns, on the Node object, and starts what is asked for.
 func (m *Member) publish(ctx context.Context, client *kube.Client, meta kube.Meta, server bool) (fleet.Status, error) {
+	// An upgrade that ends after this look may be missing from the record, and must not be begun again.
+	idle := !m.busy.Load()
 	record, err := m.Record()
 	if err != nil {
 		return fleet.Status{}, err
@@ -105,7 +107,9 @@ func (m *Member) publish(ctx context.Context, client *kube.Client, meta kube.Met
 			return status, err
 		}
 	}
-	m.begin(meta, record, status)
+	if idle {
+		m.begin(meta, record, status)
+	}
 	return status, nil
 }
 

@@ -23,10 +23,11 @@ import (
 	"kiln/overlay/boot/bootpart"
 )
 
-// ErrRunning says that there is nothing to do.
-var ErrRunning = errors.New("the node already runs this image")
+// errRunning says that there is nothing to do.
+var errRunning = errors.New("the node already runs this image")
 
-var errOnTrial = errors.New("the running image is still on trial, and the other slot holds the last good one; wait for the trial to end, or run kiln-node rollback")
+var errOnTrial = errors.New("the running image is still on trial, and the other slot holds the last good one; " +
+	"wait for the trial to end, or run kiln-node rollback")
 
 // Options loosen the checks of an update.
 type Options struct {
@@ -49,7 +50,7 @@ func (n *Node) Check(u *update.Update, o Options) error {
 	case n.IsOnTrial(r):
 		return errOnTrial
 	case u.RootHash == n.Image.RootHash:
-		return ErrRunning
+		return errRunning
 	case o.Requested && !o.AllowOlder && !u.Follows(n.Image):
 		return fmt.Errorf("%s is not a later image than %s, so a rollout needs the signing key and --allow-older", u, n.Image)
 	}
@@ -199,7 +200,8 @@ func (n *Node) seal(ctx context.Context, slot *os.File, want verity.Volume) erro
 		return err
 	}
 	if got != want {
-		return errors.New("the idle slot does not read back as the update's root; try again, and if this stays, the disk is failing")
+		return errors.New("the idle slot does not read back as the update's root; " +
+			"try again, and if this stays, the disk is failing")
 	}
 	defer n.step("write the hash tree")
 	return slot.Sync()

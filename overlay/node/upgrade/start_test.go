@@ -22,7 +22,8 @@ func TestTheInitFindsItsTrial(t *testing.T) {
 		m.prepare(n, images[1], Conditions{Deadline: 3 * time.Minute})
 		// An init that finds no disk can only go by this.
 		line, selected := m.clone().load()
-		if early := (bootpart.Start{Trial: layout.ParseTrial(line), Selected: selected}); early.OnTrial() == (family == secureUBoot) {
+		early := bootpart.Start{Trial: layout.ParseTrial(line), Selected: selected}
+		if early.OnTrial() == (family == secureUBoot) {
 			t.Errorf("%s: before its disk is found, the init knows %+v", family, early)
 		}
 		m.pass(images[1])

@@ -37,7 +37,8 @@ func (n *Node) Previous(ctx context.Context) (update.Summary, error) {
 		return update.Summary{}, err
 	}
 	if r.Previous == nil {
-		return update.Summary{}, errors.New("the idle slot holds no earlier image that has worked; install one with kiln-node upgrade --allow-older")
+		return update.Summary{}, errors.New("the idle slot holds no earlier image that has worked; " +
+			"install one with kiln-node upgrade --allow-older")
 	}
 	if err := n.Admits(*r.Previous, true); err != nil {
 		return *r.Previous, err
@@ -48,7 +49,8 @@ func (n *Node) Previous(ctx context.Context) (update.Summary, error) {
 	}
 	defer slot.Close()
 	if err := r.Previous.Root().Check(ctx, slot); err != nil {
-		return *r.Previous, fmt.Errorf("%s in the idle slot is damaged (%w); install it again with kiln-node upgrade --allow-older", r.Previous, err)
+		return *r.Previous, fmt.Errorf("%s in the idle slot is damaged (%w); "+
+			"install it again with kiln-node upgrade --allow-older", r.Previous, err)
 	}
 	return *r.Previous, nil
 }

@@ -95,7 +95,8 @@ func TestFallbackSaysWhy(t *testing.T) {
 			trial(m)
 			r, err := m.wantDefault(images[0]).Record()
 			must(t, err)
-			if r.Trial != nil || r.Previous != nil || r.Answer.Request != "r1" || r.Last.Result != fleet.FellBack || !strings.Contains(r.Last.Reason, want) {
+			if r.Trial != nil || r.Previous != nil || r.Answer.Request != "r1" ||
+				r.Last.Result != fleet.FellBack || !strings.Contains(r.Last.Reason, want) {
 				t.Errorf("%s: the record is %+v with %+v, want a fallback with %q", family, r, r.Last, want)
 			}
 			if got := m.read("boot/firmware"); got != images[0].Version {
@@ -170,7 +171,8 @@ func TestAFallbackPutsNoOldDatastoreBack(t *testing.T) {
 		}
 		m.write("state/db/state.db", "written")
 		n = m.wantDefault(old)
-		if got := m.read("state/db/state.db") + " " + m.read("state/db-before-upgrade/state.db"); got != "written "+c.snapshot {
+		got := m.read("state/db/state.db") + " " + m.read("state/db-before-upgrade/state.db")
+		if got != "written "+c.snapshot {
 			t.Errorf("%+v: after the fallback the datastore and the snapshot are %q", c, got)
 		}
 		if _, err := m.upgrade(n, next).Previous(t.Context()); (err != nil) != strings.Contains(c.k3s, "1.36") {
@@ -210,9 +212,11 @@ func TestHoldAwaitsNodesThatLackTheImages(t *testing.T) {
 		must(t, json.Unmarshal(fmt.Appendf(nil, text, name, status, has), &p))
 		return p
 	}
-	got := n.Awaited([]Peer{
-		peer("self", "edge", "1.0.0", ""), peer("next", "edge", "1.0.0", "docker.io/coredns:1"), peer("older", "edge", "0.9.0", ""),
-		peer("has-them", "edge", "1.0.0", "docker.io/coredns:2"), peer("done", "edge", "2.0.0", ""), peer("other", "gpu", "1.0.0", ""), {},
+	got := n.awaited([]Peer{
+		peer("self", "edge", "1.0.0", ""), peer("next", "edge", "1.0.0", "docker.io/coredns:1"),
+		peer("older", "edge", "0.9.0", ""),
+		peer("has-them", "edge", "1.0.0", "docker.io/coredns:2"), peer("done", "edge", "2.0.0", ""),
+		peer("other", "gpu", "1.0.0", ""), {},
 	}, "self", from)
 	if !slices.Equal(got, []string{"next", "older"}) {
 		t.Errorf("the hold waits for %q", got)
@@ -245,11 +249,14 @@ func TestPhases(t *testing.T) {
 
 func TestPiKeepsTheUsersConfigLines(t *testing.T) {
 	m, n, images := series(t, pi)
-	m.write("boot/config.txt", "\ufeff"+strings.ReplaceAll("# os_prefix=kiln-0000000000000000/\n"+m.read("boot/config.txt")+"[pi4]\nover_voltage=2\n", "\n", "\r\n"))
+	edited := "# os_prefix=kiln-0000000000000000/\n" + m.read("boot/config.txt") + "[pi4]\nover_voltage=2\n"
+	m.write("boot/config.txt", "\ufeff"+strings.ReplaceAll(edited, "\n", "\r\n"))
 	must(t, n.Stage(t.Context(), images[1].update(t, testKey), Options{}))
 	m.write("boot/config.txt", strings.Replace(m.read("boot/config.txt"), "kiln-0000000000000000", "none", 1))
 	m.upgrade(n, images[1])
-	if got := m.read("boot/config.txt"); !strings.Contains(got, "/\nimage=2.0.0\n") || !strings.HasSuffix(got, "[pi4]\nover_voltage=2\n") || strings.Contains(got, "1.0.0") {
+	got := m.read("boot/config.txt")
+	if !strings.Contains(got, "/\nimage=2.0.0\n") || !strings.HasSuffix(got, "[pi4]\nover_voltage=2\n") ||
+		strings.Contains(got, "1.0.0") {
 		t.Errorf("config.txt is\n%s", got)
 	}
 }

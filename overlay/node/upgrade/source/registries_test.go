@@ -29,7 +29,8 @@ configs:
 		mirrorsOnly bool
 		want        string
 	}{
-		{"registry.example/os/edge:1", false, "puller:0123@https://mirror.example/v2/copies/edge http://10.0.0.1:5000/v2/cache/copies/edge " +
+		{"registry.example/os/edge:1", false, "puller:0123@https://mirror.example/v2/copies/edge " +
+			"http://10.0.0.1:5000/v2/cache/copies/edge " +
 			"http://localhost:5000/v2/copies/edge https://registry.example/v2/os/edge"},
 		{"me/edge", false, "https://any.example/v2/me/edge https://registry-1.docker.io/v2/me/edge"},
 		{"other.example/edge", true, "https://any.example/v2/edge"},
@@ -41,13 +42,15 @@ configs:
 		for _, s := range sources {
 			login, err := s.Login.Authorization()
 			must(t, err)
-			got = append(got, strings.TrimPrefix(login.Username+":"+login.Password+"@", ":@")+s.Base.JoinPath(s.Repository).String())
+			user := strings.TrimPrefix(login.Username+":"+login.Password+"@", ":@")
+			got = append(got, user+s.Base.JoinPath(s.Repository).String())
 		}
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%s: got %q", c.reference, got)
 		}
 	}
-	_, err := Network{Registries: []byte("configs: {x: {tls: {ca_file: " + os.DevNull + "/none}}}\nmirrors: {'*': {endpoint: [x]}}")}.sources("edge")
+	const noAuthority = "configs: {x: {tls: {ca_file: " + os.DevNull + "/none}}}\nmirrors: {'*': {endpoint: [x]}}"
+	_, err := Network{Registries: []byte(noAuthority)}.sources("edge")
 	if err == nil || !strings.Contains(err.Error(), "settings of x in registries.yaml") {
 		t.Errorf("a missing authority gives %v", err)
 	}
@@ -63,7 +66,8 @@ func TestAnEmptyMirrorHidesTheWildcard(t *testing.T) {
 }
 
 func TestSecretsAreEveryKindOfLogin(t *testing.T) {
-	const file = "configs:\r\n  a: {auth: {username: puller, password: 0123}}\r\n  b: {auth: {auth: dTpw, identity_token: yes}}\r\n  c:\r\n"
+	const file = "configs:\r\n  a: {auth: {username: puller, password: 0123}}\r\n" +
+		"  b: {auth: {auth: dTpw, identity_token: yes}}\r\n  c:\r\n"
 	got := slices.DeleteFunc(Network{Registries: []byte(file)}.Secrets(), func(s string) bool { return s == "" })
 	if slices.Sort(got); !slices.Equal(got, []string{"0123", "dTpw", "yes"}) {
 		t.Errorf("got %q", got)
