@@ -2,7 +2,6 @@ package disk
 
 import (
 	"bytes"
-	"compress/gzip"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,10 +9,9 @@ import (
 	"path"
 	"strings"
 
-	"github.com/klauspost/compress/zstd"
-
 	"kiln/image/disk/fat"
 	"kiln/image/disk/uki"
+	"kiln/image/input/decompress"
 	"kiln/image/root/tree"
 	"kiln/internal/layout"
 )
@@ -84,22 +82,15 @@ func bareKernel(kernel tree.Content) (tree.Content, error) {
 
 func unwrapZboot(data []byte) ([]byte, error) {
 	start, size := binary.LittleEndian.Uint32(data[8:]), binary.LittleEndian.Uint32(data[12:])
-	packed := io.NewSectionReader(bytes.NewReader(data), int64(start), int64(size))
-	switch method, _, _ := strings.Cut(string(data[24:56]), "\x00"); method {
-	case "gzip":
-		r, err := gzip.NewReader(packed)
-		if err != nil {
-			return nil, err
-		}
-		return io.ReadAll(io.LimitReader(r, maxKernel))
-	case "zstd", "zstd22":
-		r, err := zstd.NewReader(packed, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		defer r.Close()
-		return io.ReadAll(io.LimitReader(r, maxKernel))
-	default:
-		return nil, fmt.Errorf("it is packed with %q, and kiln unpacks gzip and zstd", method)
+	method := decompress.Detect(data[min(int(start), len(data)):])
+	if method == decompress.None {
+		name, _, _ := strings.Cut(string(data[24:56]), "\x00")
+		return nil, fmt.Errorf("it is packed with %q, and kiln unpacks gzip and zstd", name)
 	}
+	r, err := method.Open(io.NewSectionReader(bytes.NewReader(data), int64(start), int64(size)))
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return io.ReadAll(io.LimitReader(r, maxKernel))
 }
