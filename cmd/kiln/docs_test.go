@@ -18,13 +18,14 @@ func TestCommandPage(t *testing.T) {
 	clitest.CheckPage(t, newRootCommand(), "../../docs/reference/kiln.md")
 }
 
-// manual returns the text of the README and of each page, by its path from the project's top.
+// manual returns the text of each page, the README among them, by its path from the project's top.
 func manual(t *testing.T) map[string]string {
 	t.Helper()
 	files, _ := filepath.Glob("../../docs/*.md")
 	reference, _ := filepath.Glob("../../docs/reference/*.md")
 	pages := map[string]string{}
-	for _, file := range slices.Concat(files, reference, []string{"../../README.md"}) {
+	top := []string{"../../README.md", "../../CONTRIBUTING.md"}
+	for _, file := range slices.Concat(top, files, reference) {
 		text, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
