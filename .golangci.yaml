@@ -3,8 +3,10 @@ run:
   build-tags: [e2e]
 linters:
   default: standard
-  enable: [errorlint, gocritic, misspell, revive, unconvert, unparam]
+  enable: [errorlint, gocritic, lll, misspell, revive, unconvert, unparam]
   settings:
+    lll:
+      line-length: 120
     misspell:
       ignore-rules: [enconding] # a typo that users make, and tests repeat
     errcheck:
