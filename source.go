@@ -280,7 +280,10 @@ import "embed"
 //go:embed overlay/node/preload/pins.go
 //go:embed overlay/node/preload/preload.go
 //go:embed overlay/node/publish/publish.go
+//go:embed overlay/node/report/health.go
 //go:embed overlay/node/report/report.go
+//go:embed overlay/node/report/screen.go
+//go:embed overlay/node/report/text.go
 //go:embed overlay/node/reset.go
 //go:embed overlay/node/route/route.go
 //go:embed overlay/node/serve.go

@@ -80,7 +80,8 @@ func (p *Publisher) Announce(line string) {
 }
 
 func (p *Publisher) showBanner(r report.Report) error {
-	banner := r.Banner()
+	// agetty reads a backslash as the start of an escape.
+	banner := strings.NewReplacer(`\`, `\\`, "\x1b", `\e`).Replace(report.Clear + r.Screen())
 	if banner == p.banner {
 		return nil
 	}

@@ -2,11 +2,12 @@
 package report
 
 import (
+	"crypto/sha256"
 	"fmt"
-	"strings"
 
 	"kiln/internal/diag"
 	"kiln/internal/fleet"
+	"kiln/k3s"
 	"kiln/overlay/node/addons/status"
 	"kiln/overlay/node/supervisor"
 )
@@ -22,7 +23,17 @@ type Report struct {
 	Sources     []string       `json:"sources"`
 	Diagnostics diag.List      `json:"diagnostics"`
 	Addons      []status.Addon `json:"addons"`
+	// Digests has the Digest of each cloud-config that the daemon last read, by its name in Sources. Only root
+	// is told, as a guess at a password could be checked against it.
+	Digests map[string]string `json:"digests,omitempty"`
+	// Health is nil before the first check, and from a release that makes none.
+	Health *Health `json:"health,omitempty"`
+	// VIP is nil unless the node competes for one.
+	VIP *VIP `json:"vip,omitempty"`
 }
+
+// Digest returns the SHA-256 of a config, in hexadecimal.
+func Digest(config []byte) string { return fmt.Sprintf("%x", sha256.Sum256(config)) }
 
 // Image says what the node booted.
 type Image struct {
@@ -52,20 +63,11 @@ type Trial struct {
 	Fallback string `json:"fallback"`
 }
 
-func (u Upgrade) lines() []string {
-	switch {
-	case u.Trial != nil:
-		return []string{"on trial: " + u.Trial.Detail, "a reboot now goes back to " + u.Trial.Fallback}
-	case u.Phase != "":
-		return []string{u.Phase}
-	case u.Last == nil || u.Last.Result == fleet.Good && u.Last.Reason == "":
-		return nil
-	}
-	return []string{fmt.Sprintf("to %s, %s: %s", u.Last.Image, u.Last.Result, u.Last.Reason)}
-}
-
 // K3s is the state of k3s.
 type K3s struct {
+	// Distribution is empty for k3s itself.
+	Distribution string `json:"distribution,omitempty"`
+
 	Version string           `json:"version"`
 	Role    string           `json:"role,omitempty"`
 	State   supervisor.State `json:"state"`
@@ -87,67 +89,4 @@ func (k K3s) Summary() string {
 	return string(k.State) + ": " + k.Detail
 }
 
-type table struct{ strings.Builder }
-
-// row adds one line for each value, with the heading on the first.
-func (t *table) row(heading string, values ...string) {
-	for _, value := range values {
-		fmt.Fprintf(t, "%-10s %s\n", heading, diag.Printable(value))
-		heading = ""
-	}
-}
-
-func (t *table) head(r Report) {
-	addresses := strings.Join(r.Addresses, " ")
-	if addresses == "" {
-		addresses = "none"
-	}
-	t.row("Name", r.Hostname)
-	t.row("Addresses", addresses)
-	t.row("Image", fmt.Sprintf("%s %s, slot %s", r.Image.Name, r.Image.Version, r.Image.Slot))
-	t.row("Upgrade", r.Upgrade.lines()...)
-	t.row("k3s", strings.TrimSpace(r.K3s.Version+" "+r.K3s.Role)+", "+r.K3s.Summary())
-}
-
-// String is the whole report.
-func (r Report) String() string {
-	var t table
-	t.head(r)
-	if r.Upgrade.Previous != "" && r.Upgrade.Trial == nil {
-		t.row("Rollback", "to "+r.Upgrade.Previous)
-	}
-	t.row("Config", r.Sources...)
-	var addons []string
-	for _, a := range r.Addons {
-		addons = append(addons, strings.TrimSuffix(fmt.Sprintf("%s (%s): %s: %s", a.Name, a.Mode, a.State, a.Error), ": "))
-	}
-	t.row("Addons", addons...)
-	if len(r.Diagnostics) > 0 {
-		t.WriteString("\n" + r.Diagnostics.String())
-	}
-	return t.String()
-}
-
-// bannerFaults is how many diagnostics fit on a screen with the rest.
-const bannerFaults = 5
-
-// Banner is the report as /etc/issue, which the console shows above its login prompt.
-func (r Report) Banner() string {
-	var t table
-	t.WriteString("\n")
-	t.head(r)
-	var shown diag.List
-	for _, severity := range []diag.Severity{diag.Error, diag.Warning} {
-		for _, d := range r.Diagnostics {
-			if d.Severity == severity && len(shown) < bannerFaults {
-				shown = append(shown, d)
-			}
-		}
-	}
-	t.WriteString(shown.String())
-	if more := len(r.Diagnostics) - len(shown); more > 0 {
-		fmt.Fprintf(&t, "and %d more; see kiln-node status\n", more)
-	}
-	// agetty reads a backslash as the start of an escape.
-	return strings.ReplaceAll(t.String(), `\`, `\\`) + "\n"
-}
+func (k K3s) unit() string { return k3s.Named(k.Distribution).Unit }
