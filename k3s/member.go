@@ -13,14 +13,24 @@ const (
 type Member struct {
 	// JoinURL is empty on the first server.
 	JoinURL, Token string
+	// AgentToken is what a server takes from agents, so that they need not hold Token.
+	AgentToken string
+	// StartsEtcd is for the first of several servers.
+	StartsEtcd bool
 	// Address and Interface are those by which the other nodes reach it.
 	Address, Interface string
+	// Alias is a further name or address for a server's certificate.
+	Alias string
 }
 
 // Settings returns the keys and values that say so under a cloud-config's k3s.config.
 func (m Member) Settings() map[string]string {
 	settings := map[string]string{
-		"server": m.JoinURL, "token": m.Token, "node-ip": m.Address, "flannel-iface": m.Interface,
+		"server": m.JoinURL, "token": m.Token, "agent-token": m.AgentToken,
+		"node-ip": m.Address, "flannel-iface": m.Interface, "tls-san": m.Alias,
+	}
+	if m.StartsEtcd {
+		settings["cluster-init"] = "true"
 	}
 	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
 	return settings

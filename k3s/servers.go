@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"kiln/internal/diag"
 	"kiln/k3s/flags"
 )
 
@@ -32,6 +33,24 @@ var alike = []string{
 
 // alikeComponents must be on, or off, on all servers.
 var alikeComponents = []string{"helm-controller", "network-policy", "servicelb"}
+
+// Unlike names what two servers of one cluster may not differ in and do, each with a place that sets it.
+func Unlike(a, b *Config) (found []Value) {
+	at := func(name string) diag.Pos { return cmp.Or(a.Settings[name].Pos, b.Settings[name].Pos) }
+	for _, name := range append(slices.Clip(alike), "datastore-endpoint") {
+		// Each server may reach a database by an address of its own.
+		if differs(a, b, name) && (name != "datastore-endpoint" || a.Value(name) == "" || b.Value(name) == "") {
+			found = append(found, Value{name, at(name)})
+		}
+	}
+	for _, part := range a.Distribution().Components {
+		if slices.Contains(alikeComponents, part.Name) &&
+			slices.Contains(a.Disabled, part.Name) != slices.Contains(b.Disabled, part.Name) {
+			found = append(found, Value{"whether " + part.Name + " runs", cmp.Or(at(part.Flag), at("disable"))})
+		}
+	}
+	return found
+}
 
 // ImageChoice is what an image decides of the settings that servers share.
 type ImageChoice struct {
