@@ -22,6 +22,9 @@ func Changed(before, after *Config) []string {
 	if before.Role != after.Role {
 		changed = append(changed, "role")
 	}
+	if before.VIP != after.VIP {
+		changed = append(changed, "vip")
+	}
 	for _, name := range allKeys(before.Settings, after.Settings) {
 		if differs(before, after, name) {
 			changed = append(changed, name)

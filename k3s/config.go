@@ -30,6 +30,9 @@ type Config struct {
 	Disabled []string `json:"disabled"`
 	// Manifests are the files that the config writes in k3s's manifests folder, by their paths below it.
 	Manifests []string `json:"manifests,omitempty"`
+	// VIP is the virtual IP for which a server competes. It is kept here so that it goes back along with
+	// the certificate that names it.
+	VIP netip.Addr `json:"vip,omitzero"`
 	// Winner is the path of a new drop-in that k3s would read after all the present ones.
 	Winner string `json:"winner"`
 	// Diagnostics with an error among them mean that k3s must not start on this Config.

@@ -42,6 +42,8 @@ type Layer struct {
 	Labels           []Pair
 	Taints           []Value
 	Env              []Pair
+	// VIP is the API's virtual IP, as ParseVIP has accepted it.
+	VIP Value
 }
 
 // File is a file that is on the node or is to be written there.

@@ -50,6 +50,7 @@ func Config(in k3s.Input) *k3s.Config {
 	r.readHandWritten(c.HandWritten)
 	r.inferRole()
 	r.dropForRole()
+	vip := r.addVIP(in.Layers)
 	r.dropMeantEtcd()
 	r.dropFallbacks()
 	r.dropOmitted()
@@ -76,6 +77,7 @@ func Config(in k3s.Input) *k3s.Config {
 	check.Disable(m.live, r.found)
 	c.Diagnostics = append(c.Diagnostics, check.Settings(c, m.live, r.roleAt, minorOf(r.image))...)
 	r.checkForNode(c, m)
+	r.setVIP(c, vip)
 	c.Diagnostics = distinct(c.Diagnostics)
 	return c
 }

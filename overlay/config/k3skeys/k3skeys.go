@@ -31,7 +31,7 @@ type Reader struct {
 
 // Keys are those of a cloud-config's top level.
 func (r *Reader) Keys() value.Keys {
-	return value.Keys{"k3s": r.Vital(r.readK3s), "k3s-agent": r.Vital(r.readKairosAgent)}
+	return value.Keys{"k3s": r.Vital(r.readK3s), "k3s-agent": r.Vital(r.readKairosAgent), "vip": r.Vital(r.readVIP)}
 }
 
 // K3osKeys are those of the k3os section.
@@ -114,7 +114,7 @@ func (r *Reader) Finish(onDisk []k3s.File) {
 	for _, p := range r.Parts {
 		l := p.Layer
 		listed := len(l.Args) + len(l.Labels) + len(l.Taints) + len(l.Env)
-		if l.Config != nil || listed > 0 || l.Role.Text+l.ServerURL.Text+l.Token.Text != "" {
+		if l.Config != nil || listed > 0 || l.Role.Text+l.ServerURL.Text+l.Token.Text+l.VIP.Text != "" {
 			input.Layers = append(input.Layers, l)
 		}
 	}

@@ -27,6 +27,7 @@ type Summary struct {
 	InstanceID      string              `json:"instanceId,omitempty"`
 	Timezone        string              `json:"timezone,omitempty"`
 	UpgradeDeadline string              `json:"upgradeDeadline,omitempty"`
+	VIP             string              `json:"vip,omitempty"`
 	DataSources     []string            `json:"dataSources,omitempty"`
 	Users           []user              `json:"users"`
 	Files           []file              `json:"files,omitempty"`
@@ -88,6 +89,9 @@ func Of(p *plan.Plan, showSecrets bool) Summary {
 	}
 	if p.UpgradeDeadline > 0 {
 		s.UpgradeDeadline = p.UpgradeDeadline.String()
+	}
+	if config.VIP.IsValid() {
+		s.VIP = config.VIP.String()
 	}
 	for _, v := range config.Env {
 		s.Env[v.Key] = v.Value

@@ -73,7 +73,7 @@ func (s Summary) hostLines() []string {
 	var lines []string
 	for _, fact := range [][2]string{
 		{"name", s.Hostname}, {"FQDN", s.FQDN}, {"instance", s.InstanceID}, {"time zone", s.Timezone},
-		{"upgrade deadline", s.UpgradeDeadline},
+		{"upgrade deadline", s.UpgradeDeadline}, {"virtual IP", s.VIP},
 		{"data sources", strings.Join(s.DataSources, ", ")},
 	} {
 		if fact[1] != "" {
