@@ -102,8 +102,10 @@ import "embed"
 //go:embed k3s/resolve/model.go
 //go:embed k3s/resolve/origin.go
 //go:embed k3s/resolve/resolve.go
+//go:embed k3s/resolve/vip.go
 //go:embed k3s/secrets.go
 //go:embed k3s/servers.go
+//go:embed k3s/vip.go
 //go:embed overlay/boot/boot.go
 //go:embed overlay/boot/bootpart/arm.go
 //go:embed overlay/boot/bootpart/bootpart.go
@@ -160,6 +162,7 @@ import "embed"
 //go:embed overlay/config/k3skeys/kairos.go
 //go:embed overlay/config/k3skeys/registries.go
 //go:embed overlay/config/k3skeys/service.go
+//go:embed overlay/config/k3skeys/vip.go
 //go:embed overlay/config/keys.go
 //go:embed overlay/config/lost.go
 //go:embed overlay/config/metadata.go
@@ -314,4 +317,12 @@ import "embed"
 //go:embed overlay/node/upgrade/source/registries.go
 //go:embed overlay/node/upgrade/stage.go
 //go:embed overlay/node/upgrade/trial.go
+//go:embed overlay/node/vip.go
+//go:embed overlay/node/vip/address.go
+//go:embed overlay/node/vip/arp.go
+//go:embed overlay/node/vip/candidate.go
+//go:embed overlay/node/vip/lease.go
+//go:embed overlay/node/vip/link.go
+//go:embed overlay/node/vip/ndp.go
+//go:embed overlay/node/vip/vip.go
 var NodeSource embed.FS

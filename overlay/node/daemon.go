@@ -22,6 +22,7 @@ import (
 	"kiln/overlay/node/route"
 	"kiln/overlay/node/supervisor"
 	"kiln/overlay/node/upgrade"
+	"kiln/overlay/node/vip"
 )
 
 // Daemon is the state of the loop. Only the loop's goroutine uses it.
@@ -40,6 +41,9 @@ type Daemon struct {
 	guard      *upgrade.Guard
 	// holdChanged is called when the hold of an upgrade has ended, or waits for something else.
 	holdChanged func()
+	// wantVIP is a vip.Keeper's Want, and vip what that last returned.
+	wantVIP func(vip.Settings) vip.Status
+	vip     vip.Status
 	// wake has the loop take a step, and fetched has it reload first.
 	wake, fetched wait.Signal
 
@@ -94,10 +98,11 @@ func NewDaemon(p Parts) *Daemon {
 		router:      route.Router{Root: p.Root, Run: p.System.Run},
 		publisher:   publish.Publisher{Root: p.Root, System: p.System, Device: p.Boot.ConfigDevice},
 		holdChanged: func() {}, wake: wait.NewSignal(), fetched: wait.NewSignal(),
+		wantVIP: func(vip.Settings) vip.Status { return vip.Status{} },
 	}
 	d.host = &host.Host{Root: p.Root, System: p.System, Persist: p.Image.Persist, KeysTried: d.wake.Raise}
 	d.network = nettrial.New(d.path(networkFile), func(ctx context.Context) nettrial.Reach {
-		return p.Probe(ctx, d.servers())
+		return d.lessOwnVIP(p.Probe(ctx, d.servers()))
 	})
 	d.data = &dataSource{
 		load: p.Load, changed: d.fetched.Raise, online: wait.NewSignal(),
@@ -150,6 +155,7 @@ func (d *Daemon) report() report.Report {
 	if d.mountFault != nil && d.supervisor.Started() {
 		r.Diagnostics.Add(diag.Pos{}, d.mountFault)
 	}
+	d.reportVIP(&r)
 	more := slices.Concat(d.supervisor.Faults(), d.hostFaults, d.commandFaults, d.host.KeyFaults(), serviceFaults)
 	r.Diagnostics = append(r.Diagnostics, more...)
 	return r

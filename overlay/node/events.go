@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"log"
 	"math"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"kiln/internal/wait"
+	"kiln/overlay/node/vip"
 )
 
 // follow keeps a source of events running until ctx ends. Events spare the loop from polling at rest.
@@ -24,15 +26,31 @@ func follow(ctx context.Context, what string, source func(context.Context) error
 	}
 }
 
-// onAddressChange raises s whenever a link gains or loses an address.
+// onAddressChange raises s whenever a link other than loopback gains or loses an address.
 func onAddressChange(ctx context.Context, s wait.Signal) error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
 	}
 	return onRead(ctx, s, fd, unix.ENOBUFS, func() error {
-		return unix.Bind(fd, &unix.SockaddrNetlink{Groups: unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
+		// Each renewal of the virtual IP is an event, and each step of the loop renews it.
+		return errors.Join(ignoreLink(fd, vip.LinkIndex),
+			unix.Bind(fd, &unix.SockaddrNetlink{Groups: unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR}))
 	})
+}
+
+// ignoreLink has the kernel drop the messages about one link's addresses.
+func ignoreLink(fd int, index uint32) error {
+	// A filter reads in network order what netlink writes in the machine's.
+	swapped := binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, index))
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: unix.SizeofNlMsghdr + 4}, // ifa_index
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: swapped, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+		{Code: unix.BPF_RET | unix.BPF_K, K: math.MaxUint32},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
 }
 
 // onClockSet raises s whenever the wall clock is set, by a timer that never runs out.

@@ -16,6 +16,7 @@ import (
 	"kiln/overlay/node/route"
 	"kiln/overlay/node/service"
 	"kiln/overlay/node/upgrade"
+	"kiln/overlay/node/vip"
 )
 
 // Serve sets up this machine, which must have booted a kiln image, and looks after it until ctx ends.
@@ -48,6 +49,9 @@ func Serve(ctx context.Context) error {
 			unit.Release(d.supervisor.Current)
 		}
 	}
+	keeper := &vip.Keeper{Changed: d.wake.Raise}
+	defer keeper.Close()
+	d.wantVIP = keeper.Want
 	return d.Run(ctx, func() error {
 		if _, err := systemd.SdNotify(false, systemd.SdNotifyReady); err != nil {
 			return err

@@ -47,6 +47,7 @@ func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
 	if d.address == "" && d.supervisor.Started() {
 		d.address = address
 	}
+	d.vip = d.wantVIP(d.vipSettings())
 	r := d.report()
 	if err != nil && ctx.Err() == nil {
 		r.Diagnostics.Add(diag.Pos{}, err)
