@@ -22,6 +22,7 @@ func newServer(t *testing.T) *node {
 }
 
 func TestComponentLeavesTheCluster(t *testing.T) {
+	t.Parallel()
 	const (
 		provisioner = "/apis/apps/v1/namespaces/kube-system/deployments/local-path-provisioner"
 		class       = "/apis/storage.k8s.io/v1/storageclasses/local-path"
@@ -47,6 +48,7 @@ func TestComponentLeavesTheCluster(t *testing.T) {
 }
 
 func TestAddonsFollowTheImage(t *testing.T) {
+	t.Parallel()
 	n := newServer(t)
 	n.boot(image{Addons: map[string]string{
 		"dropped":    deploymentText("dropped") + claimText("dropped"),
@@ -110,6 +112,7 @@ const quietObjects = `---
 `
 
 func TestEnforce(t *testing.T) {
+	t.Parallel()
 	const (
 		promised = 30 * time.Second
 		custom   = "/apis/k3s.cattle.io/v1/namespaces/default/addons/custom"
@@ -166,6 +169,7 @@ func TestEnforce(t *testing.T) {
 }
 
 func TestServersOnDifferentImages(t *testing.T) {
+	t.Parallel()
 	network := k3stest.NewNetwork(t)
 	a, b := newNode(t, network.Server("a")), newNode(t, network.Server("b"))
 	older := image{Version: "1.0.0", Addons: map[string]string{
