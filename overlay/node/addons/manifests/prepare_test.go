@@ -22,11 +22,11 @@ var must, put, readTree = addonstest.Must, addonstest.Write, addonstest.ReadTree
 
 func newConfig(t *testing.T) *Config {
 	c := &Config{Root: t.TempDir(), K3s: &k3s.Config{Role: k3s.Server, Settings: k3s.Settings{}}}
-	c.set("data-dir", t.TempDir())
+	set(c, "data-dir", t.TempDir())
 	return c
 }
 
-func (c *Config) set(flag, value string) {
+func set(c *Config, flag, value string) {
 	c.K3s.Settings[flag] = k3s.Setting{Assignment: k3s.Assignment{Values: []string{value}}}
 }
 
@@ -172,7 +172,7 @@ func TestPrepareManifests(t *testing.T) {
 					put(t, c.Path(rel), text)
 				}
 				c.Image = s.image.Install(t, c.Root)
-				c.set("disable", s.disable)
+				set(c, "disable", s.disable)
 				c.Hold, c.K3s.Manifests = s.hold, s.written
 				found, err := Prepare(*c)
 				must(t, err)
@@ -252,7 +252,7 @@ func TestPrepareImages(t *testing.T) {
 	start(cacheOf("b.tar"), "b.tar", "c.tar")
 	must(t, os.RemoveAll(filepath.Join(c.K3s.DataDir(), "agent/containerd")))
 	start("{}", "b.tar")
-	c.set("snapshotter", "native")
+	set(c, "snapshotter", "native")
 	start("{}", "b.tar")
 	if files := readTree(t, filepath.Join(c.K3s.DataDir(), "server")); len(files) > 0 {
 		t.Errorf("an agent got %v", files)
