@@ -17,22 +17,19 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"kiln/image/input/cache"
-	"kiln/image/input/debian/debiantest"
 	"kiln/image/input/fetch"
 	"kiln/image/spec/lock"
 )
 
-type pkg = debiantest.Package
-
 // site is a mirror, with the cache and the lock file of the builds that use it.
 type site struct {
-	*debiantest.Mirror
+	*testMirror
 	t                  *testing.T
 	cacheDir, lockFile string
 }
 
 func newSite(t *testing.T, packages ...pkg) *site {
-	return &site{debiantest.New(t, packages...), t, t.TempDir(), filepath.Join(t.TempDir(), "kiln.lock")}
+	return &site{newMirror(t, packages...), t, t.TempDir(), filepath.Join(t.TempDir(), "kiln.lock")}
 }
 
 // archive is what a new run of kiln would use.
@@ -83,16 +80,16 @@ func wantError(t *testing.T, err error, part string) {
 
 func TestEntries(t *testing.T) {
 	long := "/usr/share/" + strings.Repeat("long/", 40) + "name"
-	files := []debiantest.File{
+	files := []debFile{
 		{Header: tar.Header{Typeflag: tar.TypeDir, Name: "./tmp/", Mode: 0o1777}},
 		{
 			Header:  tar.Header{Name: "./usr/bin/chage", Mode: 0o2755, Gid: 42, Uname: "root", Gname: "shadow"},
 			Content: "program",
 		},
 		{Header: tar.Header{Typeflag: tar.TypeLink, Name: "./usr/bin/same", Linkname: "./usr/bin/chage"}},
-		debiantest.Symlink("./usr/bin/link", "../../etc/x"),
-		debiantest.Regular("."+long, 0o644, "far"),
-		debiantest.Regular("./empty", 0o4600, ""),
+		linkFile("./usr/bin/link", "../../etc/x"),
+		regularFile("."+long, 0o644, "far"),
+		regularFile("./empty", 0o4600, ""),
 	}
 	want := []string{
 		"/tmp dtrwxrwxrwx 0 ", "/usr/bin/chage grwxr-xr-x 42 program", "/usr/bin/same grwxr-xr-x 42 program",
@@ -115,7 +112,7 @@ func TestEntries(t *testing.T) {
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%s: %s", compression, diff)
 		}
-		if p.Date.Unix() != debiantest.Date || len(p.Owners) != 2 || p.Owners["/usr/bin/same"] != (Owner{"root", "shadow"}) {
+		if p.Date.Unix() != debDate || len(p.Owners) != 2 || p.Owners["/usr/bin/same"] != (Owner{"root", "shadow"}) {
 			t.Errorf("%s: the date is %v and the owners are %v", compression, p.Date, p.Owners)
 		}
 	}
@@ -202,9 +199,9 @@ func flipLast(data []byte) []byte {
 }
 
 func TestFaultsLeaveCacheAndLockIntact(t *testing.T) {
-	good := []pkg{{Name: "base"}, {Name: "extra", Files: []debiantest.File{debiantest.Regular("./x", 0o644, "x")}}}
-	withFile := func(f debiantest.File) func(*site) {
-		return func(s *site) { s.Publish(good[0], pkg{Name: "extra", Files: []debiantest.File{f}}) }
+	good := []pkg{{Name: "base"}, {Name: "extra", Files: []debFile{regularFile("./x", 0o644, "x")}}}
+	withFile := func(f debFile) func(*site) {
+		return func(s *site) { s.Publish(good[0], pkg{Name: "extra", Files: []debFile{f}}) }
 	}
 	for name, test := range map[string]struct {
 		fault func(*site)
@@ -236,15 +233,15 @@ func TestFaultsLeaveCacheAndLockIntact(t *testing.T) {
 			s.Alter("security/InRelease", func([]byte) []byte { return other })
 		}, `it describes "trixie-updates", not trixie-security`},
 		"climbing entry": {
-			withFile(debiantest.Regular("./usr/../../evil", 0o644, "x")),
+			withFile(regularFile("./usr/../../evil", 0o644, "x")),
 			`package extra 1: its entry "./usr/../../evil" climbs out of the root`,
 		},
 		"hard link out": {
-			withFile(debiantest.File{Header: tar.Header{Typeflag: tar.TypeLink, Name: "./x", Linkname: "../etc/shadow"}}),
+			withFile(debFile{Header: tar.Header{Typeflag: tar.TypeLink, Name: "./x", Linkname: "../etc/shadow"}}),
 			"no file of the package",
 		},
 		"device": {
-			withFile(debiantest.File{Header: tar.Header{Typeflag: tar.TypeChar, Name: "./x"}}),
+			withFile(debFile{Header: tar.Header{Typeflag: tar.TypeChar, Name: "./x"}}),
 			"is no file, folder or link",
 		},
 		"unreachable": {func(s *site) {

@@ -1,5 +1,4 @@
-// Package debiantest serves made-up Debian packages from a signed mirror on loopback.
-package debiantest
+package debian
 
 import (
 	"bytes"
@@ -18,9 +17,9 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 )
 
-// Mirror is a running mirror of Debian 13's suites for amd64 and arm64.
-type Mirror struct {
-	// Mirrors and Keyring are for the fields of debian.Archive with those names.
+// testMirror is a running mirror of Debian 13's suites for amd64 and arm64.
+type testMirror struct {
+	// Mirrors and Keyring are for the fields of Archive with those names.
 	Mirrors map[string]string
 	Keyring []byte
 
@@ -32,14 +31,14 @@ type Mirror struct {
 	requests []string
 }
 
-// New starts a mirror of the packages, which stops with the test.
-func New(t testing.TB, packages ...Package) *Mirror {
+// newMirror starts a mirror of the packages, which stops with the test.
+func newMirror(t testing.TB, packages ...pkg) *testMirror {
 	t.Helper()
 	key, err := openpgp.NewEntity("test archive", "", "", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
 	must(t, err)
 	var keyring bytes.Buffer
 	must(t, key.Serialize(&keyring))
-	m := &Mirror{Keyring: keyring.Bytes(), t: t, key: key, files: map[string][]byte{}}
+	m := &testMirror{Keyring: keyring.Bytes(), t: t, key: key, files: map[string][]byte{}}
 	m.Publish(packages...)
 	server := httptest.NewServer(http.HandlerFunc(m.serve))
 	t.Cleanup(server.Close)
@@ -47,7 +46,7 @@ func New(t testing.TB, packages ...Package) *Mirror {
 	return m
 }
 
-func (m *Mirror) serve(w http.ResponseWriter, r *http.Request) {
+func (m *testMirror) serve(w http.ResponseWriter, r *http.Request) {
 	m.mu.Lock()
 	m.requests = append(m.requests, r.URL.Path)
 	data, ok := m.files[r.URL.Path]
@@ -60,7 +59,7 @@ func (m *Mirror) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 // Requests returns the paths that were asked for since the last call.
-func (m *Mirror) Requests() []string {
+func (m *testMirror) Requests() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	requests := m.requests
@@ -69,7 +68,7 @@ func (m *Mirror) Requests() []string {
 }
 
 // Alter passes each file whose path contains part through change, which returns nil to remove it.
-func (m *Mirror) Alter(part string, change func([]byte) []byte) {
+func (m *testMirror) Alter(part string, change func([]byte) []byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name, data := range m.files {
@@ -83,7 +82,7 @@ func (m *Mirror) Alter(part string, change func([]byte) []byte) {
 }
 
 // Publish replaces the indexes. The files of earlier packages stay in the pool.
-func (m *Mirror) Publish(packages ...Package) {
+func (m *testMirror) Publish(packages ...pkg) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, suite := range []string{"trixie", "trixie-updates", "trixie-security", "trixie-backports"} {
@@ -105,7 +104,7 @@ var architectures = []string{"amd64", "arm64"}
 
 func listName(component, arch string) string { return component + "/binary-" + arch + "/Packages.xz" }
 
-func (m *Mirror) addPackage(root string, p Package, lists map[string]string) {
+func (m *testMirror) addPackage(root string, p pkg, lists map[string]string) {
 	p.Version, p.Arch, p.Component = cmp.Or(p.Version, "1"), cmp.Or(p.Arch, "all"), cmp.Or(p.Component, "main")
 	file, deb := fmt.Sprintf("pool/%s_%s_%s.deb", p.Name, p.Version, p.Arch), p.deb(m.t)
 	m.files[root+file] = deb
@@ -117,7 +116,7 @@ func (m *Mirror) addPackage(root string, p Package, lists map[string]string) {
 	}
 }
 
-func (m *Mirror) addSuite(dir, suite string, lists map[string]string) {
+func (m *testMirror) addSuite(dir, suite string, lists map[string]string) {
 	release := "Codename: " + suite + "\nDate: Sat, 09 Aug 2025 12:00:00 UTC\nAcquire-By-Hash: yes\nSHA256:\n"
 	for _, component := range []string{"main", "non-free-firmware"} {
 		for _, arch := range architectures {

@@ -1,4 +1,4 @@
-package debiantest
+package debian
 
 import (
 	"archive/tar"
@@ -13,37 +13,37 @@ import (
 	"github.com/ulikunitz/xz"
 )
 
-// Date is the time, in seconds since 1970, that every package's archive bears.
-const Date = 1_750_000_000
+// debDate is the time, in seconds since 1970, that every package's archive bears.
+const debDate = 1_750_000_000
 
-// Package describes a package. Only Name is needed.
-type Package struct {
+// pkg describes a package. Only Name is needed.
+type pkg struct {
 	Name string
 	// Version, Arch, Suite and Component default to 1, all, trixie and main.
 	Version, Arch, Suite, Component                    string
 	Priority, PreDepends, Depends, Provides, Conflicts string
 	// Compression ends the data member's name: ".xz", the default, ".gz" or ".zst".
 	Compression string
-	Files       []File
+	Files       []debFile
 }
 
-// File is an entry of a package.
-type File struct {
+// debFile is an entry of a package.
+type debFile struct {
 	tar.Header
 	Content string
 }
 
-// Regular returns a regular file. Its name is as in an archive, such as "./usr/bin/true".
-func Regular(name string, mode int64, content string) File {
-	return File{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode}, content}
+// regularFile returns a regular file. Its name is as in an archive, such as "./usr/bin/true".
+func regularFile(name string, mode int64, content string) debFile {
+	return debFile{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode}, content}
 }
 
-// Symlink returns a symbolic link.
-func Symlink(name, target string) File {
-	return File{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}}
+// linkFile returns a symbolic link.
+func linkFile(name, target string) debFile {
+	return debFile{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}}
 }
 
-func (p Package) control() string {
+func (p pkg) control() string {
 	var text string
 	for _, field := range [][2]string{
 		{"Package", p.Name}, {"Version", p.Version}, {"Architecture", p.Arch}, {"Priority", p.Priority},
@@ -58,20 +58,20 @@ func (p Package) control() string {
 	return text
 }
 
-func (p Package) deb(t testing.TB) []byte {
+func (p pkg) deb(t testing.TB) []byte {
 	deb := []byte("!<arch>\n")
 	add := func(name string, data []byte) {
 		deb = fmt.Appendf(deb, "%-16s%-12d%-6d%-6d%-8s%-10d`\n%s%s",
-			name, Date, 0, 0, "100644", len(data), data, "\n"[:len(data)%2])
+			name, debDate, 0, 0, "100644", len(data), data, "\n"[:len(data)%2])
 	}
 	extension := cmp.Or(p.Compression, ".xz")
 	add("debian-binary", []byte("2.0\n"))
-	add("control.tar", archive(t, []File{Regular("./control", 0o644, p.control())}))
-	add("data.tar"+extension, compress(t, extension, archive(t, p.Files)))
+	add("control.tar", tarOf(t, []debFile{regularFile("./control", 0o644, p.control())}))
+	add("data.tar"+extension, compress(t, extension, tarOf(t, p.Files)))
 	return deb
 }
 
-func archive(t testing.TB, files []File) []byte {
+func tarOf(t testing.TB, files []debFile) []byte {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
 	must(t, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "./", Mode: 0o755}))
