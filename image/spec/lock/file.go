@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"regexp"
 
 	"github.com/moby/sys/atomicwriter"
@@ -19,12 +18,6 @@ const Format = 1
 
 const header = "# Written by kiln. Keep it beside kiln.yaml; kiln lock --update moves the pins.\n"
 
-type file struct {
-	Format int                          `yaml:"format"`
-	Pins   map[string]map[string]string `yaml:"pins,omitempty"`
-	Debian map[string][]Package         `yaml:"debian,omitempty"`
-}
-
 var sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
 // Load reads the lock file at path. A missing file has no pins.
@@ -33,13 +26,10 @@ func Load(path string) (*Lock, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := New(path)
-	l.loaded = loaded
-	return l, nil
+	return &Lock{path: path, loaded: loaded, used: merge()}, nil
 }
 
-func read(path string) (pins, error) {
-	p := newPins()
+func read(path string) (p pins, _ error) {
 	data, err := yamldoc.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(data)) == 0 {
 		return p, nil
@@ -50,27 +40,20 @@ func read(path string) (pins, error) {
 	if err := yamldoc.CheckBulk(path, data); err != nil {
 		return p, err
 	}
-	f, err := parse(data)
-	if err != nil {
+	if p, err = parse(data); err != nil {
 		return p, fmt.Errorf("%s: %w; mend the file, or delete it to pin every input afresh", path, err)
 	}
-	if f.Format > Format {
-		return p, fmt.Errorf("%s has format %d, and this kiln reads format %d; use a newer kiln", path, f.Format, Format)
+	if p.Format > Format {
+		return p, fmt.Errorf("%s has format %d, and this kiln reads format %d; use a newer kiln", path, p.Format, Format)
 	}
-	for kind, names := range f.Pins {
-		for name, value := range names {
-			p.values[key{kind, name}] = value
-		}
-	}
-	maps.Copy(p.debian, f.Debian)
 	return p, nil
 }
 
-func parse(data []byte) (file, error) {
+func parse(data []byte) (pins, error) {
 	if bytes.Contains(data, []byte("\n<<<<<<< ")) {
-		return file{}, errors.New("it holds a merge conflict")
+		return pins{}, errors.New("it holds a merge conflict")
 	}
-	var f file
+	var f pins
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	err := decoder.Decode(&f)
@@ -86,11 +69,11 @@ func parse(data []byte) (file, error) {
 	return f, f.check()
 }
 
-func (f file) check() error {
+func (f pins) check() error {
 	if f.Format < 1 {
 		return errors.New("it has no format number")
 	}
-	for kind, names := range f.Pins {
+	for kind, names := range f.Values {
 		for name, value := range names {
 			if value == "" {
 				return fmt.Errorf("the pin of %s %q is empty", kind, name)
@@ -115,38 +98,20 @@ func (l *Lock) Save(prune bool) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	next := newPins()
-	if !prune {
-		// A build of another board may have saved since this one began.
-		current, err := read(l.path)
-		if err != nil {
-			return err
-		}
-		next.add(current)
-	}
-	next.add(l.kept())
-	data, err := next.marshal()
-	if err != nil {
+	// A build of another board may have saved since this one began.
+	current, err := read(l.path)
+	if err != nil && !prune {
 		return err
 	}
-	if err := atomicwriter.WriteFile(l.path, data, 0o644); err != nil {
+	next, out := l.next(current, prune), bytes.NewBufferString(header)
+	encoder := yaml.NewEncoder(out)
+	encoder.SetIndent(2)
+	if err := errors.Join(encoder.Encode(next), encoder.Close()); err != nil {
+		return err
+	}
+	if err := atomicwriter.WriteFile(l.path, out.Bytes(), 0o644); err != nil {
 		return fmt.Errorf("cannot write %s: %w", l.path, err)
 	}
 	l.loaded = next
 	return nil
-}
-
-func (p pins) marshal() ([]byte, error) {
-	f := file{Format: Format, Pins: map[string]map[string]string{}, Debian: p.debian}
-	for k, value := range p.values {
-		if f.Pins[k.kind] == nil {
-			f.Pins[k.kind] = map[string]string{}
-		}
-		f.Pins[k.kind][k.name] = value
-	}
-	out := bytes.NewBufferString(header)
-	encoder := yaml.NewEncoder(out)
-	encoder.SetIndent(2)
-	err := errors.Join(encoder.Encode(f), encoder.Close())
-	return out.Bytes(), err
 }

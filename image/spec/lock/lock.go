@@ -27,20 +27,33 @@ type Package struct {
 	Conflicts string `yaml:"conflicts,omitempty"`
 }
 
-type key struct{ kind, name string }
-
 // pins is the content of a lock file.
 type pins struct {
-	values map[key]string
-	debian map[string][]Package
+	Format int `yaml:"format"`
+	// Values are by kind, and then by name.
+	Values map[string]map[string]string `yaml:"pins,omitempty"`
+	Debian map[string][]Package         `yaml:"debian,omitempty"`
 }
 
-func newPins() pins { return pins{map[key]string{}, map[string][]Package{}} }
+// merge returns all of the pins. Of two with one key, the later counts.
+func merge(layers ...pins) pins {
+	all := pins{Format, map[string]map[string]string{}, map[string][]Package{}}
+	for _, p := range layers {
+		for kind, names := range p.Values {
+			for name, value := range names {
+				all.set(kind, name, value)
+			}
+		}
+		maps.Copy(all.Debian, p.Debian)
+	}
+	return all
+}
 
-// add copies in the pins of other, over those with the same keys.
-func (p pins) add(other pins) {
-	maps.Copy(p.values, other.values)
-	maps.Copy(p.debian, other.debian)
+func (p pins) set(kind, name, value string) {
+	if p.Values[kind] == nil {
+		p.Values[kind] = map[string]string{}
+	}
+	p.Values[kind][name] = value
 }
 
 // Lock is a lock file and what a build has asked of it. It is safe for concurrent use.
@@ -56,7 +69,7 @@ type Lock struct {
 }
 
 // New returns a lock with no pins, whatever the file at path holds.
-func New(path string) *Lock { return &Lock{path: path, loaded: newPins(), used: newPins()} }
+func New(path string) *Lock { return &Lock{path: path, used: merge()} }
 
 // Renew has every input resolved afresh. Call it before any is asked for.
 func (l *Lock) Renew() { l.renewed = true }
@@ -64,9 +77,8 @@ func (l *Lock) Renew() { l.renewed = true }
 // Pin returns the value to which an input is pinned. For a new input it calls resolve, once.
 // The kind is a word such as "image", "chart", "release", "module" or "toolchain".
 func (l *Lock) Pin(kind, name string, resolve func() (string, error)) (string, error) {
-	k := key{kind, name}
 	value, err, _ := l.resolving.Do(kind+"\x00"+name, func() (any, error) {
-		value, ok := l.lookup(k)
+		value, ok := l.lookup(kind, name)
 		if !ok {
 			var err error
 			if value, err = resolve(); err != nil {
@@ -75,19 +87,19 @@ func (l *Lock) Pin(kind, name string, resolve func() (string, error)) (string, e
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.used.values[k] = value
+		l.used.set(kind, name, value)
 		return value, nil
 	})
 	return value.(string), err
 }
 
-func (l *Lock) lookup(k key) (string, bool) {
+func (l *Lock) lookup(kind, name string) (string, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if value, ok := l.used.values[k]; ok {
+	if value, ok := l.used.Values[kind][name]; ok {
 		return value, true
 	}
-	value, ok := l.loaded.values[k]
+	value, ok := l.loaded.Values[kind][name]
 	return value, ok && !l.renewed
 }
 
@@ -95,24 +107,24 @@ func (l *Lock) lookup(k key) (string, bool) {
 func (l *Lock) Debian(set string) []Package {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if packages, ok := l.used.debian[set]; ok || l.renewed {
+	if packages, ok := l.used.Debian[set]; ok || l.renewed {
 		return slices.Clone(packages)
 	}
-	return slices.Clone(l.loaded.debian[set])
+	return slices.Clone(l.loaded.Debian[set])
 }
 
 // UseDebian records the packages that a set now holds.
 func (l *Lock) UseDebian(set string, packages []Package) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.used.debian[set] = slices.Clone(packages)
+	l.used.Debian[set] = slices.Clone(packages)
 }
 
 // Changes lists what Save would change, in order, as lines like "add image nginx:1 sha256:…".
 func (l *Lock) Changes(prune bool) []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	before, after := l.loaded.lines(), l.next(prune).lines()
+	before, after := l.loaded.lines(), l.next(l.loaded, prune).lines()
 	var changes []string
 	for _, line := range slices.Sorted(maps.Keys(after)) {
 		if !before[line] {
@@ -127,37 +139,28 @@ func (l *Lock) Changes(prune bool) []string {
 	return changes
 }
 
-func (l *Lock) next(prune bool) pins {
-	next := newPins()
-	if !prune {
-		next.add(l.loaded)
+// next returns the pins that were asked for, laid over base. A pruning drops base, but keeps the compilers if none
+// was asked for: a lock may pin the Go that compiled kiln's own programs, and must still pass as unchanged.
+func (l *Lock) next(base pins, prune bool) pins {
+	const compilers = "toolchain"
+	if prune {
+		base = pins{}
 	}
-	next.add(l.kept())
-	return next
-}
-
-// kept returns the pins that outlast a pruning: those that were asked for, and the compilers if none was. A lock
-// may pin the Go that compiled kiln's own programs, and must still pass as unchanged.
-func (l *Lock) kept() pins {
-	kept := newPins()
-	kept.add(l.used)
-	isCompiler := func(k key) bool { return k.kind == "toolchain" }
-	if !l.renewed && !slices.ContainsFunc(slices.Collect(maps.Keys(l.used.values)), isCompiler) {
-		for k, value := range l.loaded.values {
-			if isCompiler(k) {
-				kept.values[k] = value
-			}
-		}
+	var kept pins
+	if !l.renewed && l.used.Values[compilers] == nil {
+		kept.Values = map[string]map[string]string{compilers: l.loaded.Values[compilers]}
 	}
-	return kept
+	return merge(base, kept, l.used)
 }
 
 func (p pins) lines() map[string]bool {
 	lines := map[string]bool{}
-	for k, value := range p.values {
-		lines[k.kind+" "+k.name+" "+value] = true
+	for kind, names := range p.Values {
+		for name, value := range names {
+			lines[kind+" "+name+" "+value] = true
+		}
 	}
-	for set, packages := range p.debian {
+	for set, packages := range p.Debian {
 		for _, pkg := range packages {
 			lines["package "+pkg.Name+" "+pkg.Version+" ("+set+")"] = true
 		}
