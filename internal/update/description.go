@@ -98,17 +98,16 @@ func (d *Description) BootSize() (size int64) {
 
 var sha256Form = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
-func parseDescription(text []byte) (*Description, error) {
-	var d Description
+func parseDescription(text []byte) (d Description, _ error) {
 	err := json.Unmarshal(text, &d)
 	switch {
 	case d.Format > Format:
-		return nil, fmt.Errorf("it has format %d and this kiln reads formats up to %d; "+
+		return d, fmt.Errorf("it has format %d and this kiln reads formats up to %d; "+
 			"upgrade through an image from an earlier kiln", d.Format, Format)
 	case err != nil || d.Format < 1 || !d.isSound():
-		return nil, errors.New("its description is damaged")
+		return d, errors.New("its description is damaged")
 	}
-	return &d, nil
+	return d, nil
 }
 
 func (d *Description) isSound() bool {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -71,16 +72,12 @@ func (c *Catalog) Boards() (boards []string) {
 
 // Get reads the description of a board's update.
 func (c *Catalog) Get(ctx context.Context, board string) (*Update, error) {
-	for _, entry := range c.entries {
-		if entry.Annotations[boardAnnotation] == board {
-			return c.get(ctx, entry.Digest)
-		}
+	i := slices.Index(c.Boards(), board)
+	if i < 0 {
+		return nil, fmt.Errorf("the update is for %s, and not for the board %s; build it for that board too",
+			strings.Join(c.Boards(), " and "), board)
 	}
-	return nil, fmt.Errorf("the update is for %s, and not for the board %s; build it for that board too",
-		strings.Join(c.Boards(), " and "), board)
-}
-
-func (c *Catalog) get(ctx context.Context, digest v1.Hash) (*Update, error) {
+	digest := c.entries[i].Digest
 	manifest, err := c.source.Manifest(ctx, digest)
 	if err != nil {
 		return nil, err
@@ -93,11 +90,9 @@ func (c *Catalog) get(ctx context.Context, digest v1.Hash) (*Update, error) {
 	if u.text, err = u.read(ctx, Blob{m.Config.Digest, m.Config.Size}, maxDocument); err != nil {
 		return nil, err
 	}
-	d, err := parseDescription(u.text)
-	if err != nil {
+	if u.Description, err = parseDescription(u.text); err != nil {
 		return nil, err
 	}
-	u.Description = *d
 	for _, layer := range m.Layers {
 		if layer.MediaType == signatureType || layer.Annotations[signatureAnnotation] != "" {
 			u.Standard = layer.MediaType != signatureType

@@ -11,10 +11,10 @@ import (
 	"errors"
 	"io"
 	"runtime"
+	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/zstd"
-	"golang.org/x/sync/errgroup"
 )
 
 // File is a boot file and its content.
@@ -122,55 +122,39 @@ func writePack(ctx context.Context, out io.Writer, parts []io.Reader) (entries [
 	if err != nil {
 		return nil, err
 	}
-	type job struct {
-		entry
-		frame chan []byte
-	}
-	jobs := make(chan job, 4*workers)
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		defer close(jobs)
-		seen := map[chunkID]bool{}
-		queue := func(data []byte) error {
-			j := job{entry{ID: identify(data), Size: uint32(len(data))}, make(chan []byte, 1)}
-			if seen[j.ID] {
-				close(j.frame)
-			} else {
-				seen[j.ID], data = true, bytes.Clone(data)
-				go func() { j.frame <- encoder.EncodeAll(data, nil) }()
-			}
-			select {
-			case jobs <- j:
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-		for _, part := range parts {
-			if err := eachChunk(ctx, part, queue); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	group.Go(func() error {
-		for j := range jobs {
-			n, err := out.Write(<-j.frame)
+	// waiting gives the frames of the last entries, which are not written yet. That of a repeated chunk is empty.
+	var waiting []func() []byte
+	flush := func(keep int) error {
+		for ; len(waiting) > keep; waiting = waiting[1:] {
+			n, err := out.Write(waiting[0]())
 			if err != nil {
 				return err
 			}
-			j.Packed = uint32(n)
-			entries = append(entries, j.entry)
+			entries[len(entries)-len(waiting)].Packed = uint32(n)
 		}
 		return nil
-	})
-	if err := group.Wait(); err != nil {
-		return nil, err
+	}
+	seen := map[chunkID]bool{}
+	add := func(data []byte) error {
+		id, frame := identify(data), func() []byte { return nil }
+		if !seen[id] {
+			seen[id], data = true, bytes.Clone(data)
+			frame = sync.OnceValue(func() []byte { return encoder.EncodeAll(data, nil) })
+			go frame()
+		}
+		entries, waiting = append(entries, entry{ID: id, Size: uint32(len(data))}), append(waiting, frame)
+		return flush(4 * workers)
+	}
+	for _, part := range parts {
+		if err := eachChunk(ctx, part, add); err != nil {
+			return nil, err
+		}
 	}
 	if len(entries)*entrySize > maxTable {
 		return nil, errors.New("the image is too large for an update; preload fewer container images")
 	}
-	return entries, nil
+	err = flush(0)
+	return entries, err
 }
 
 func blobOf(data []byte) Blob {
