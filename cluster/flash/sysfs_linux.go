@@ -1,6 +1,7 @@
 package flash
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 
 	"kiln/internal/gpt"
 )
@@ -52,8 +55,9 @@ var systemMounts = []string{"/", "/boot", "/boot/efi", "/boot/firmware", "/efi",
 
 // checkUnused looks at the disk in a folder of /sys, and at its partitions.
 func (h host) checkUnused(disk string) error {
-	mounts, err := fs.ReadFile(h.root, "proc/self/mountinfo")
-	if err != nil {
+	table, readErr := fs.ReadFile(h.root, "proc/self/mountinfo")
+	mounts, err := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
+	if err := cmp.Or(readErr, err); err != nil {
 		return fmt.Errorf("kiln cannot tell whether it is mounted: %w", err)
 	}
 	parts := []string{disk}
@@ -68,12 +72,16 @@ func (h host) checkUnused(disk string) error {
 	}
 	var busy error
 	for _, dir := range parts {
-		name := "/dev/" + path.Base(dir)
-		for _, point := range mountPoints(string(mounts), h.attribute(dir, "dev"), name) {
-			if slices.Contains(systemMounts, point) {
-				return fmt.Errorf("it is this machine's system disk: %s is mounted on %s", name, point)
+		name, number := "/dev/"+path.Base(dir), h.attribute(dir, "dev")
+		for _, m := range mounts {
+			// Either may tell: the root may be called /dev/root, and btrfs makes up numbers.
+			if m.Source != name && fmt.Sprintf("%d:%d", m.Major, m.Minor) != number {
+				continue
 			}
-			busy = cmp.Or(busy, fmt.Errorf("%s is mounted on %s; unmount it first", name, point))
+			if slices.Contains(systemMounts, m.Mountpoint) {
+				return fmt.Errorf("it is this machine's system disk: %s is mounted on %s", name, m.Mountpoint)
+			}
+			busy = cmp.Or(busy, fmt.Errorf("%s is mounted on %s; unmount it first", name, m.Mountpoint))
 		}
 		if holders, _ := fs.ReadDir(h.root, path.Join(dir, "holders")); len(holders) > 0 {
 			busy = cmp.Or(busy, fmt.Errorf("%s is part of /dev/%s (LVM, RAID or an encrypted volume), which is in use",
@@ -84,17 +92,4 @@ func (h host) checkUnused(disk string) error {
 		}
 	}
 	return busy
-}
-
-// mountPoints matches by number and by name: the root may be called /dev/root, and btrfs makes up numbers.
-func mountPoints(mountinfo, number, name string) []string {
-	var points []string
-	for line := range strings.Lines(mountinfo) {
-		before, after, _ := strings.Cut(line, " - ")
-		mount, source := strings.Fields(before), strings.Fields(after)
-		if len(mount) > 4 && len(source) > 1 && (mount[2] == number || source[1] == name) {
-			points = append(points, strings.ReplaceAll(mount[4], `\040`, " "))
-		}
-	}
-	return points
 }

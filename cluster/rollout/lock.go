@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -63,19 +64,18 @@ func (r *Run) lock(ctx context.Context) (_ context.Context, unlock func(), _ err
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
 		for wait.Sleep(ctx, lockLife/6); ctx.Err() == nil; wait.Sleep(ctx, lockLife/6) {
 			// The API is away while its only server reboots, and so are other runs.
 			if err := r.claim(ctx, home, own, true); errors.Is(err, errLocked) {
 				cancel(err)
 			}
 		}
-	}()
+	})
 	return ctx, func() {
 		cancel(nil)
-		<-done
+		renewing.Wait()
 		_ = r.claim(context.WithoutCancel(ctx), home, own, false) // it runs out by itself
 	}, nil
 }
