@@ -133,3 +133,14 @@ var dnsSubdomain = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]
 
 // IsSubdomain reports whether most kinds would take name as an object's.
 func IsSubdomain(name string) bool { return len(name) <= 253 && dnsSubdomain.MatchString(name) }
+
+// PruneLabel with the value "false" stops k3s from deleting an object that has left its manifest.
+const PruneLabel = "objectset.rio.cattle.io/prune"
+
+var dataKinds = []string{"Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition"}
+
+// HoldsData reports whether deleting the object might lose what no manifest can bring back.
+func (o Object) HoldsData() bool {
+	policy := strings.TrimSpace(o.Text("metadata", "annotations", "helm.sh/resource-policy"))
+	return !o.IsBuiltIn() || slices.Contains(dataKinds, o.Kind()) || strings.EqualFold(policy, "keep")
+}

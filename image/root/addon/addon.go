@@ -3,11 +3,12 @@
 package addon
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/Masterminds/semver/v3"
 	yaml11 "go.yaml.in/yaml/v2"
@@ -65,9 +66,7 @@ func Render(ctx context.Context, in Input) (Result, error) {
 		return Result{}, err
 	}
 	for _, a := range in.Addons {
-		if err := r.render(ctx, a); err != nil {
-			r.findings.Add(a.At, err)
-		}
+		r.render(ctx, a)
 		if err := ctx.Err(); err != nil {
 			return Result{}, err
 		}
@@ -101,10 +100,8 @@ type renderer struct {
 	customAPIs []string
 }
 
-func (r *renderer) render(ctx context.Context, a spec.Addon) error {
-	if a.Mode == "" {
-		a.Mode = manifest.ModeApply
-	}
+func (r *renderer) render(ctx context.Context, a spec.Addon) {
+	a.Mode = cmp.Or(a.Mode, manifest.ModeApply)
 	var written []object
 	for _, m := range a.Manifests {
 		written = append(written, r.readManifest(ctx, m)...)
@@ -114,7 +111,8 @@ func (r *renderer) render(ctx context.Context, a spec.Addon) error {
 	if a.Chart != nil {
 		var err error
 		if installed, err = r.installChart(ctx, a); err != nil {
-			return err
+			r.findings.Add(a.At, err)
+			return
 		}
 		r.customAPIs = append(r.customAPIs, helm.DefinedAPIs(slices.Concat(installed.objects, installed.indirect))...)
 	}
@@ -133,20 +131,16 @@ func (r *renderer) render(ctx context.Context, a spec.Addon) error {
 	groups, rest := installed.stage(a.Name, objects, written)
 	for _, g := range groups {
 		entry.Hooks = append(entry.Hooks, g.Hook)
-		if err := r.addFile(a, g.Name, g.objects); err != nil {
-			return err
-		}
+		r.addFile(a, g.Name, g.objects)
 	}
 	r.result.Addons = append(r.result.Addons, entry)
-	return r.addFile(a, a.Name, rest)
+	r.addFile(a, a.Name, rest)
 }
 
-func (r *renderer) addFile(a spec.Addon, name string, objects []object) error {
-	text, err := encode(objects)
+func (r *renderer) addFile(a spec.Addon, name string, objects []object) {
 	// An addon may hold Secrets.
-	file := tree.File(path.Join(layout.AddonsDir, name+".yaml"), 0o600, tree.Bytes(text), "addon "+a.Name)
+	file := tree.File(path.Join(layout.AddonsDir, name+".yaml"), 0o600, tree.Text(r.encode(objects...)), "addon "+a.Name)
 	r.result.Entries = append(r.result.Entries, file)
-	return err
 }
 
 // applyRank puts first what other objects need. k3s applies kinds in the order in which they appear.
@@ -161,15 +155,30 @@ func applyRank(o object) int {
 }
 
 // encode writes objects with sorted keys, in the YAML 1.1 that k3s reads.
-func encode(objects []object) ([]byte, error) {
-	var out bytes.Buffer
+func (r *renderer) encode(objects ...object) string {
+	var out strings.Builder
 	for _, o := range objects {
 		text, err := yaml11.Marshal(o.Body)
 		if err != nil {
-			return nil, fmt.Errorf("cannot write %s: %w", o.Identity(), err)
+			r.findings.Errorf(o.At(), "cannot write %s: %v", o.Identity(), err)
 		}
-		out.WriteString("---\n")
-		out.Write(text)
+		fmt.Fprintf(&out, "---\n%s", text)
 	}
-	return out.Bytes(), nil
+	return out.String()
+}
+
+const (
+	pruneLabel = kubeobject.PruneLabel
+	pruneAll   = "all"
+)
+
+// protect keeps k3s from ever deleting an object that may hold data. A label that the user set
+// stands. An implied namespace is kept even under prune: all, since others may have moved in.
+func protect(o object, a spec.Addon) {
+	if o.Text("metadata", "labels", pruneLabel) != "" {
+		return
+	}
+	if a.Mode == manifest.ModeOnce || isImplied(o) || o.HoldsData() && a.Prune != pruneAll {
+		o.Map("metadata", "labels")[pruneLabel] = "false"
+	}
 }

@@ -38,10 +38,7 @@ func (r *renderer) installChart(ctx context.Context, a spec.Addon) (installation
 		r.findings.Errorf(rel.At, "chart %s renders no objects, so nodes would delete all that it made; "+
 			"check its values, or remove the addon", rel.ChartName())
 	}
-	objects, hooks, err := adoptHooks(objects)
-	if err != nil {
-		return installation{}, err
-	}
+	objects, hooks := r.adoptHooks(objects)
 	if !slices.Contains([]string{"default", "kube-system", "kube-public", "kube-node-lease"}, rel.Namespace) {
 		namespace := object{Body: map[string]any{"apiVersion": "v1", "kind": "Namespace"}, Source: rel.At}
 		namespace.Map("metadata")["name"] = rel.Namespace

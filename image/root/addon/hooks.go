@@ -56,15 +56,12 @@ type hook struct {
 }
 
 // adoptHooks makes ordinary objects of hooks. It returns all objects, and the hooks in Helm's order.
-func adoptHooks(objects []object) ([]object, []hook, error) {
+func (r *renderer) adoptHooks(objects []object) ([]object, []hook) {
 	marked := slices.DeleteFunc(slices.Clone(objects), func(o object) bool { return !isHook(o) })
 	if len(marked) == 0 {
-		return objects, nil, nil
+		return objects, nil
 	}
-	whole, err := encode(objects)
-	if err != nil {
-		return nil, nil, err
-	}
+	whole := r.encode(objects...)
 	slices.SortStableFunc(marked, func(a, b object) int {
 		return cmp.Or(cmp.Compare(hookWeight(a), hookWeight(b)), strings.Compare(a.Name(), b.Name()))
 	})
@@ -79,15 +76,13 @@ func adoptHooks(objects []object) ([]object, []hook, error) {
 			// A new name is a new run, so that of an upgrade hook follows the whole release.
 			text := whole
 			if !hookOn(o, "upgrade") {
-				if text, err = encode([]object{o}); err != nil {
-					return nil, nil, err
-				}
+				text = r.encode(o)
 			}
 			if hookAt(o, "pre-install") && hookAt(o, "post-install") {
 				again := o
 				again.Body = maps.Clone(o.Body)
 				again.Body["metadata"] = maps.Clone(o.Map("metadata"))
-				adoptTask(again, append([]byte("post"), text...))
+				adoptTask(again, "post"+text)
 				objects, hooks = append(objects, again), append(hooks, hook{again, true, true})
 			}
 			adoptTask(o, text)
@@ -96,7 +91,7 @@ func adoptHooks(objects []object) ([]object, []hook, error) {
 			delete(o.Map("metadata", "annotations"), key)
 		}
 	}
-	return objects, hooks, nil
+	return objects, hooks
 }
 
 func hookWeight(o object) int {
@@ -105,8 +100,8 @@ func hookWeight(o object) int {
 }
 
 // adoptTask gives a Job or Pod, which cannot be changed, a name with the hash of text.
-func adoptTask(o object, text []byte) {
-	suffix := "-" + shortHash(o.Name()+string(text))
+func adoptTask(o object, text string) {
+	suffix := "-" + shortHash(o.Name()+text)
 	stem := o.Name()[:min(len(o.Name()), maxJobName-len(suffix))]
 	o.Map("metadata")["name"] = strings.TrimRight(stem, "-.") + suffix
 	// k3s would make a Job that has been cleaned up anew at each start.

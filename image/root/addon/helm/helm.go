@@ -3,11 +3,15 @@
 package helm
 
 import (
+	"archive/tar"
+	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -125,3 +129,22 @@ func checkChart(c *spec.Chart, loaded *chart.Chart, kubeVersion string) error {
 
 // oneLine suits Helm's messages, which may be lists, to a diagnostic.
 func oneLine(err error) string { return strings.Join(strings.Fields(err.Error()), " ") }
+
+// Pack is `helm package` without the clock.
+func (rel Release) Pack() ([]byte, error) {
+	var out bytes.Buffer
+	zipper := gzip.NewWriter(&out)
+	archive := tar.NewWriter(zipper)
+	byName := func(a, b *chart.File) int { return strings.Compare(a.Name, b.Name) }
+	for _, f := range slices.SortedFunc(slices.Values(rel.chart.Raw), byName) {
+		header := &tar.Header{Name: path.Join(rel.ChartName(), f.Name), Mode: 0o644, Size: int64(len(f.Data))}
+		if err := archive.WriteHeader(header); err != nil {
+			return nil, err
+		}
+		if _, err := archive.Write(f.Data); err != nil {
+			return nil, err
+		}
+	}
+	err := errors.Join(archive.Close(), zipper.Close())
+	return out.Bytes(), err
+}
