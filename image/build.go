@@ -14,8 +14,10 @@ import (
 	"strings"
 
 	"kiln/boards"
+	"kiln/image/disk"
 	"kiln/image/input/cache"
 	"kiln/image/input/debian"
+	"kiln/image/input/distribution"
 	"kiln/image/input/fetch"
 	"kiln/image/input/oci"
 	"kiln/image/spec"
@@ -67,22 +69,22 @@ func Build(ctx context.Context, o BuildOptions) ([]Built, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.cache.Offline = o.Offline
+	b.Cache.Offline = o.Offline
 	if slices.Contains(chosen, updateFormat) && !o.Unsigned {
-		if b.key, err = b.spec.Signing.Key(o.Key); errors.Is(err, fs.ErrNotExist) {
+		if b.key, err = b.Spec.Signing.Key(o.Key); errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("%w, or pass --unsigned", err)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	if err := refuseSecrets(b.spec, b.baked); err != nil {
+	if err := refuseSecrets(b.Spec, b.baked); err != nil {
 		return nil, err
 	}
-	targets, all, err := b.chooseBoards(o.Boards)
+	targets, all, err := chooseBoards(b.Spec, o.Boards)
 	if err != nil {
 		return nil, err
 	}
-	gathered := make([]*parts, len(targets))
+	gathered := make([]*disk.Input, len(targets))
 	for i, board := range targets {
 		if gathered[i], err = b.gather(ctx, board); err != nil {
 			return nil, err
@@ -99,38 +101,33 @@ func Build(ctx context.Context, o BuildOptions) ([]Built, error) {
 
 // builder holds what the boards of one build share.
 type builder struct {
-	spec     *spec.Spec
-	baked    plan.Source // the baked-in cloud-config; with none, its Data is nil
-	key      ed25519.PrivateKey
-	cache    *cache.Cache
-	lock     *lock.Lock
-	fetch    *fetch.Client
-	debian   *debian.Archive
-	oci      *oci.Store
-	progress *progress.Reporter
+	// Input has the spec, and the means to get what it names. Its Arch is empty.
+	distribution.Input
+	baked plan.Source // the baked-in cloud-config; with none, its Data is nil
+	key   ed25519.PrivateKey
 }
 
 // newBuilder loads a spec and its lock. A version that is not empty replaces the spec's.
 func newBuilder(specFile, version string, report *progress.Reporter) (*builder, error) {
-	b := &builder{progress: report}
+	b := &builder{Input: distribution.Input{Progress: report}}
 	var err error
-	if b.spec, b.baked, err = loadSpec(specFile, b.progress); err != nil {
+	if b.Spec, b.baked, err = loadSpec(specFile, b.Progress); err != nil {
 		return nil, err
 	}
-	if err := b.spec.SetVersion(cmp.Or(version, b.spec.Version)); err != nil {
+	if err := b.Spec.SetVersion(cmp.Or(version, b.Spec.Version)); err != nil {
 		return nil, err
 	}
-	if b.cache, err = cache.Open(""); err != nil {
+	if b.Cache, err = cache.Open(""); err != nil {
 		return nil, err
 	}
-	if b.lock, err = lock.Load(lockFile(specFile)); err != nil {
+	if b.Lock, err = lock.Load(lockFile(specFile)); err != nil {
 		return nil, err
 	}
-	b.fetch = &fetch.Client{Cache: b.cache, Progress: b.progress}
-	b.debian = &debian.Archive{
-		Fetch: b.fetch, Cache: b.cache, Lock: b.lock, Mirrors: b.spec.Mirrors, Progress: b.progress,
+	b.Fetch = &fetch.Client{Cache: b.Cache, Progress: b.Progress}
+	b.Debian = &debian.Archive{
+		Fetch: b.Fetch, Cache: b.Cache, Lock: b.Lock, Mirrors: b.Spec.Mirrors, Progress: b.Progress,
 	}
-	b.oci = &oci.Store{Cache: b.cache, Lock: b.lock, Mirrors: b.spec.Mirrors, Progress: b.progress}
+	b.OCI = &oci.Store{Cache: b.Cache, Lock: b.Lock, Mirrors: b.Spec.Mirrors, Progress: b.Progress}
 	return b, nil
 }
 
@@ -140,20 +137,20 @@ func lockFile(specFile string) string {
 }
 
 func (b *builder) saveLock(locked, prune bool) error {
-	if changes := b.lock.Changes(prune); locked && len(changes) > 0 {
+	if changes := b.Lock.Changes(prune); locked && len(changes) > 0 {
 		return fmt.Errorf("%s would change in %d places (the first: %s); build once without --locked, and keep the result",
-			lockFile(b.spec.At.File), len(changes), changes[0])
+			lockFile(b.Spec.At.File), len(changes), changes[0])
 	}
-	return b.lock.Save(prune)
+	return b.Lock.Save(prune)
 }
 
 // chooseBoards loads the boards to build, and says whether all of the spec's are among them.
-func (b *builder) chooseBoards(asked []string) (chosen []*boards.Board, all bool, _ error) {
-	listed := make([]*boards.Board, len(b.spec.Boards))
-	for i, name := range b.spec.Boards {
+func chooseBoards(s *spec.Spec, asked []string) (chosen []*boards.Board, all bool, _ error) {
+	listed := make([]*boards.Board, len(s.Boards))
+	for i, name := range s.Boards {
 		var err error
 		if listed[i], err = boards.Load(name); err != nil {
-			return nil, false, diag.At(b.spec.Places.At("boards[%d]", i), err)
+			return nil, false, diag.At(s.Places.At("boards[%d]", i), err)
 		}
 	}
 	if len(asked) == 0 {

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"kiln/boards"
+	"kiln/image/disk"
 	"kiln/image/input/distribution"
 	"kiln/image/input/oci"
 	"kiln/image/input/registry"
@@ -26,21 +28,14 @@ import (
 	"kiln/overlay"
 )
 
-// parts is all that goes onto one board's disk.
-type parts struct {
-	*rootfs.Result
-	board    *boards.Board
-	manifest *manifest.Manifest
-}
-
 // gather fetches or compiles a board's inputs, and lays them out in memory.
-func (b *builder) gather(ctx context.Context, board *boards.Board) (*parts, error) {
+func (b *builder) gather(ctx context.Context, board *boards.Board) (*disk.Input, error) {
 	// Packages come first, so that a misspelt one shows before a long compile.
-	packages, err := b.debian.Install(ctx, rootfs.Request(b.spec, board))
+	packages, err := b.Debian.Install(ctx, rootfs.Request(b.Spec, board))
 	if err != nil {
 		return nil, err
 	}
-	m := outline(b.spec)
+	m := outline(b.Spec)
 	m.Board, m.Arch, m.Family = board.Name, board.Arch, board.Family
 
 	var cluster, own []tree.Entry
@@ -64,28 +59,28 @@ func (b *builder) gather(ctx context.Context, board *boards.Board) (*parts, erro
 		}
 	}
 	root, err := rootfs.Assemble(ctx, rootfs.Input{
-		Spec: b.spec, Board: board, Packages: packages, Extra: slices.Concat(own, cluster), Cache: b.cache,
+		Spec: b.Spec, Board: board, Packages: packages, Extra: slices.Concat(own, cluster), Cache: b.Cache,
 	})
 	if err != nil {
 		return nil, err
 	}
-	p := &parts{root, board, m}
+	p := &disk.Input{Result: *root, Manifest: m, Board: *board, Args: b.Spec.Kernel.Args, Progress: b.Progress}
 	return p, b.finish(p, initProgram)
 }
 
 // finish completes the manifest, and adds it to the root and the init to the initramfs.
-func (b *builder) finish(p *parts, initProgram tree.Entry) (err error) {
+func (b *builder) finish(p *disk.Input, initProgram tree.Entry) (err error) {
 	for _, warning := range p.Warnings {
-		b.progress.Warnf("%s", warning)
+		b.Progress.Warnf("%s", warning)
 	}
-	m := p.manifest
+	m := p.Manifest
 	m.Date, m.Kernel, m.Packages, m.Persist = p.Date, p.KernelRelease, p.Packages, p.Persist
 	for _, e := range p.Root.Under("/") {
 		if e.Origin == rootfs.UserOrigin && !e.Mode.IsDir() {
 			m.Files = append(m.Files, e.Path)
 		}
 	}
-	if m.BootDigest, err = bootDigest(p.board, b.spec.Kernel.Args, initProgram); err != nil {
+	if m.BootDigest, err = bootDigest(p, initProgram); err != nil {
 		return err
 	}
 	text, err := json.MarshalIndent(m, "", "  ")
@@ -99,14 +94,9 @@ func (b *builder) finish(p *parts, initProgram tree.Entry) (err error) {
 }
 
 // bootDigest covers the inputs of the boot partition that leave no other trace in the root.
-func bootDigest(board *boards.Board, args []string, initProgram tree.Entry) (string, error) {
-	program, err := initProgram.Content.ReadAll()
-	if err != nil {
-		return "", err
-	}
+func bootDigest(p *disk.Input, initProgram tree.Entry) (string, error) {
 	sum := sha256.New()
-	sum.Write(program)
-	err = json.NewEncoder(sum).Encode([]any{board, args})
+	err := cmp.Or(initProgram.Content.CopyTo(sum), json.NewEncoder(sum).Encode([]any{p.Board, p.Args}))
 	return hex.EncodeToString(sum.Sum(nil)), err
 }
 
@@ -130,29 +120,24 @@ func (b *builder) ownFiles(ctx context.Context, arch string) (entries []tree.Ent
 	if err != nil {
 		return nil, initProgram, err
 	}
-	node, err := tree.HostFile(filepath.Join(dir, "kiln-node"))
-	if err != nil {
-		return nil, initProgram, err
-	}
-	first, err := tree.HostFile(filepath.Join(dir, "kiln-init"))
+	node, nodeErr := tree.HostFile(filepath.Join(dir, "kiln-node"))
+	first, firstErr := tree.HostFile(filepath.Join(dir, "kiln-init"))
 	entries = append(entries, tree.File(layout.NodeProgram, 0o755, node, tree.Own))
-	return entries, tree.File("/init", 0o755, first, tree.Own), err
+	return entries, tree.File("/init", 0o755, first, tree.Own), cmp.Or(nodeErr, firstErr)
 }
 
 // clusterFiles returns k3s, the addons and the container images, and records them in m.
 func (b *builder) clusterFiles(ctx context.Context, m *manifest.Manifest) ([]tree.Entry, error) {
-	sources := distribution.Input{
-		Spec: b.spec, Arch: m.Arch, Cache: b.cache, Lock: b.lock, Fetch: b.fetch, Debian: b.debian, OCI: b.oci,
-		Progress: b.progress,
-	}
+	sources := b.Input
+	sources.Arch = m.Arch
 	core, err := distribution.Get(ctx, sources)
 	if err != nil {
 		return nil, err
 	}
 	addons, err := addon.Render(ctx, addon.Input{
-		Addons: b.spec.Addons, Components: b.spec.Components, KubeVersion: core.K3s.Version, Listed: b.spec.Images,
-		Distribution: b.spec.Distribution(), Flannel: b.spec.K3s.Flannel,
-		Fetch: b.fetch, Lock: b.lock, OCI: b.oci, Progress: b.progress,
+		Addons: b.Spec.Addons, Components: b.Spec.Components, KubeVersion: core.K3s.Version, Listed: b.Spec.Images,
+		Distribution: b.Spec.Distribution(), Flannel: b.Spec.K3s.Flannel,
+		Fetch: b.Fetch, Lock: b.Lock, OCI: b.OCI, Progress: b.Progress,
 	})
 	if err != nil {
 		return nil, err

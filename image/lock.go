@@ -25,9 +25,9 @@ func Lock(ctx context.Context, o LockOptions) ([]string, error) {
 		return nil, err
 	}
 	if o.Update {
-		b.lock.Renew()
+		b.Lock.Renew()
 	}
-	targets, _, err := b.chooseBoards(nil)
+	targets, _, err := chooseBoards(b.Spec, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -36,9 +36,9 @@ func Lock(ctx context.Context, o LockOptions) ([]string, error) {
 			return nil, err
 		}
 	}
-	changes := b.lock.Changes(true)
+	changes := b.Lock.Changes(true)
 	if o.Check {
 		return changes, nil
 	}
-	return changes, b.lock.Save(true)
+	return changes, b.Lock.Save(true)
 }

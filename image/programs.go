@@ -42,7 +42,7 @@ func (b *builder) nodePrograms(ctx context.Context, arch string) (string, error)
 	if _, err := os.Stat(dir); err == nil {
 		return dir, nil
 	}
-	return compileNodePrograms(ctx, b.cache, b.progress, arch)
+	return compileNodePrograms(ctx, b.Cache, b.Progress, arch)
 }
 
 // ShipNodePrograms compiles the node programs into prefix/lib/kiln. A kiln in prefix/bin then needs no Go for them.

@@ -90,15 +90,14 @@ func Push(ctx context.Context, o PushOptions) (string, error) {
 
 // builtImages finds the newest file of each of a spec's boards.
 func builtImages(s *spec.Spec, dir string) (files []string, _ error) {
-	b := &builder{spec: s}
-	targets, _, err := b.chooseBoards(nil)
+	targets, _, err := chooseBoards(s, nil)
 	if err != nil {
 		return nil, err
 	}
 	for _, board := range targets {
 		var newest os.FileInfo
 		for _, f := range formats {
-			info, err := os.Stat(filepath.Join(dir, b.stem(board)+f.extension))
+			info, err := os.Stat(filepath.Join(dir, stemOf(s, board.Name)+f.extension))
 			if err == nil && f.pushable && (newest == nil || info.ModTime().After(newest.ModTime())) {
 				newest = info
 			}
@@ -177,19 +176,19 @@ func (p *pusher) checkFresh(ctx context.Context, image update.Summary) error {
 		return nil
 	}
 	const remedy = "run kiln build again, or pass --as-is"
-	if image.Name != b.spec.Name || image.Version != b.spec.Version {
+	if image.Name != b.Spec.Name || image.Version != b.Spec.Version {
 		return fmt.Errorf("this is %s, and %s gives %s %s; %s, or the --version that the build had",
-			image, p.Spec, b.spec.Name, b.spec.Version, remedy)
+			image, p.Spec, b.Spec.Name, b.Spec.Version, remedy)
 	}
-	targets, _, err := b.chooseBoards([]string{image.Board})
-	var gathered *parts
+	targets, _, err := chooseBoards(b.Spec, []string{image.Board})
+	var gathered *disk.Input
 	if err == nil {
 		gathered, err = b.gather(ctx, targets[0])
 	}
 	if err != nil {
 		return fmt.Errorf("cannot tell what %s gives (--as-is does without): %w", p.Spec, err)
 	}
-	if changes := b.lock.Changes(false); len(changes) > 0 {
+	if changes := b.Lock.Changes(false); len(changes) > 0 {
 		return fmt.Errorf("%s does not pin all that the spec needs (%s); %s", lockFile(p.Spec), changes[0], remedy)
 	}
 	scratch, err := format.TempRaw()
@@ -198,7 +197,7 @@ func (p *pusher) checkFresh(ctx context.Context, image update.Summary) error {
 	}
 	defer scratch.Close()
 	defer p.report.Start("comparing the image for "+image.Board+" with "+p.Spec, 0).End()
-	want, err := disk.RootHash(ctx, scratch.File, b.diskInput(gathered))
+	want, err := disk.RootHash(ctx, scratch.File, *gathered)
 	if err == nil && want != image.RootHash {
 		return fmt.Errorf("%s, its lock, a file that it names or kiln has changed since this was built; %s",
 			p.Spec, remedy)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/image/disk"
 	"kiln/image/input/debian"
 	"kiln/image/root/keyscan"
 	"kiln/image/root/tree"
@@ -38,17 +39,17 @@ func refuseSecrets(s *spec.Spec, baked plan.Source) error {
 
 // refuseSigningKey returns an error if an image holds a private key that signs its updates: that of a trusted
 // key, the spec's, or the one in keyFile.
-func (b *builder) refuseSigningKey(ctx context.Context, p *parts, keyFile string) error {
-	keys := slices.Clone(b.spec.Signing.Trusted)
+func (b *builder) refuseSigningKey(ctx context.Context, p *disk.Input, keyFile string) error {
+	keys := slices.Clone(b.Spec.Signing.Trusted)
 	for _, file := range []string{"", keyFile} {
-		if key, err := b.spec.Signing.Key(file); err == nil && !slices.Contains(keys, update.PublicHalf(key)) {
+		if key, err := b.Spec.Signing.Key(file); err == nil && !slices.Contains(keys, update.PublicHalf(key)) {
 			keys = append(keys, update.PublicHalf(key))
 		}
 	}
 	if len(keys) == 0 {
 		return nil
 	}
-	args := tree.File("the command line", 0o644, tree.Text(strings.Join(b.spec.Kernel.Args, " ")), "kernel.args")
+	args := tree.File("the command line", 0o644, tree.Text(strings.Join(b.Spec.Kernel.Args, " ")), "kernel.args")
 	for _, e := range append(p.Root.Under("/"), args) {
 		// These come from nothing of the user's.
 		if e.Origin == tree.Own || e.Origin == "k3s" || strings.HasPrefix(e.Origin, debian.Origin("")) {
@@ -58,12 +59,12 @@ func (b *builder) refuseSigningKey(ctx context.Context, p *parts, keyFile string
 		var err error
 		if strings.HasPrefix(e.Origin, "image ") {
 			// These are large, and named after their content. An entry records that one is clean.
-			_, err = b.cache.Derive(ctx, "key-search", []any{e.Path, keys}, search)
+			_, err = b.Cache.Derive(ctx, "key-search", []any{e.Path, keys}, search)
 		} else {
 			err = search("")
 		}
 		if err != nil {
-			return diag.At(b.spec.At, err)
+			return diag.At(b.Spec.At, err)
 		}
 	}
 	return nil

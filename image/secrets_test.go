@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"kiln/image/disk"
 	"kiln/image/root/rootfs"
 	"kiln/image/root/tree"
 	"kiln/image/spec/starter"
@@ -70,7 +71,7 @@ func TestTheSigningKeyIsRefusedByAnyRoute(t *testing.T) {
 		{"/other.tar", "image app", other, "", ""},
 		{"/other.tar", "image app", other, "other/kiln.key", "(from image app)"},
 	} {
-		p := &parts{Result: &rootfs.Result{Root: tree.New()}}
+		p := &disk.Input{Result: rootfs.Result{Root: tree.New()}}
 		if err := p.Root.Add(tree.File(c.name, 0o644, tree.Text(c.text), c.origin)); err != nil {
 			t.Fatal(err)
 		}

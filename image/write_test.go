@@ -7,7 +7,9 @@ import (
 	"testing"
 
 	"kiln/boards"
+	"kiln/image/disk"
 	"kiln/image/disk/inspect"
+	"kiln/image/input/distribution"
 	"kiln/image/root/rootfs"
 	"kiln/image/root/tree"
 	"kiln/image/spec"
@@ -15,16 +17,17 @@ import (
 )
 
 // smallParts returns a builder and the least that makes a disk: a Pi's needs no EFI programs.
-func smallParts(t *testing.T) (*builder, []*parts) {
+func smallParts(t *testing.T) (*builder, []*disk.Input) {
 	m := &manifest.Manifest{Format: manifest.Format, Name: "edge", Version: "1.0.0", Board: "pi", Arch: "arm64"}
 	board := &boards.Board{Name: m.Board, Arch: m.Arch, Family: boards.FamilyRaspberryPi}
 	kernel := tree.Text(fmt.Sprintf("%56sARM\x64%64s", "", ""))
 	root := &rootfs.Result{Root: tree.New(), Initramfs: tree.New(), BootFiles: tree.New(), Kernel: kernel}
-	b, p := &builder{spec: &spec.Spec{Name: m.Name}}, &parts{root, board, m}
+	b := &builder{Input: distribution.Input{Spec: &spec.Spec{Name: m.Name}}}
+	p := &disk.Input{Result: *root, Board: *board, Manifest: m}
 	if err := b.finish(p, tree.OwnFile("/init", "init")); err != nil {
 		t.Fatal(err)
 	}
-	return b, []*parts{p}
+	return b, []*disk.Input{p}
 }
 
 func TestEachFormatIsWrittenUnderItsName(t *testing.T) {

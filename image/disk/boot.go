@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -59,12 +60,9 @@ func (in Input) boardFiles() (files []fat.File, err error) {
 }
 
 func (in Input) uki(own layout.Cmdline) ([]tree.Content, error) {
-	cmdline, err := in.cmdline(own)
-	if err != nil {
-		return nil, err
-	}
-	initramfs, err := uki.Initramfs(in.Initramfs)
-	if err != nil {
+	cmdline, cmdlineErr := in.cmdline(own)
+	initramfs, initramfsErr := uki.Initramfs(in.Initramfs)
+	if err := cmp.Or(cmdlineErr, initramfsErr); err != nil {
 		return nil, err
 	}
 	m := in.Manifest

@@ -57,41 +57,28 @@ func readVolume(r io.ReaderAt, p gpt.Partition) (files []fat.File, newest time.T
 	if err != nil {
 		return nil, newest, err
 	}
-	var walk func(dir string) error
-	walk = func(dir string) error {
-		if strings.Count(dir, "/") >= maxConfigDepth {
-			return fmt.Errorf("its folders nest deeper than %d", maxConfigDepth)
-		}
-		entries, err := fs.ReadDir(fsys, dir)
-		if err != nil {
+	err = fs.WalkDir(fsys, ".", func(name string, e fs.DirEntry, err error) error {
+		if err != nil || name == "." {
 			return err
 		}
-		for _, e := range entries {
-			info, err := e.Info()
-			if err != nil {
-				return err
-			}
-			if info.ModTime().After(newest) {
-				newest = info.ModTime()
-			}
-			name := path.Join(dir, e.Name())
-			var data []byte
-			switch {
-			case e.IsDir():
-				err = walk(name)
-			case info.Size() > p.Size:
-				err = fmt.Errorf("%s is larger than the partition", name)
-			default:
-				data, err = readFile(fsys, name, info.Size())
-			}
-			if err != nil {
-				return err
-			}
-			files = append(files, fat.File{Path: "/" + name, IsDir: e.IsDir(), Parts: []tree.Content{tree.Bytes(data)}})
+		info, err := e.Info()
+		var data []byte
+		switch {
+		case err != nil:
+			return err
+		case e.IsDir() && strings.Count(name, "/") >= maxConfigDepth:
+			return fmt.Errorf("its folders nest deeper than %d", maxConfigDepth)
+		case !e.IsDir() && info.Size() > p.Size:
+			return fmt.Errorf("%s is larger than the partition", name)
+		case !e.IsDir():
+			data, err = readFile(fsys, name, info.Size())
 		}
-		return nil
-	}
-	err = walk(".")
+		if info.ModTime().After(newest) {
+			newest = info.ModTime()
+		}
+		files = append(files, fat.File{Path: "/" + name, IsDir: e.IsDir(), Parts: []tree.Content{tree.Bytes(data)}})
+		return err
+	})
 	return files, newest, err
 }
 

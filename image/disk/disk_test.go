@@ -8,11 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	goerofs "github.com/erofs/go-erofs"
 
+	"kiln/image/root/rootfs"
 	"kiln/image/root/tree"
 	"kiln/internal/layout"
 )
@@ -94,7 +94,7 @@ func TestSameInputGivesSameBytes(t *testing.T) {
 
 func TestBoardFiles(t *testing.T) {
 	in := newInput(t, "arm64")
-	in.Blobs = []Blob{{32 << 10, tree.Text("first loader")}, {8 << 20, tree.Text("second loader")}}
+	in.Blobs = []rootfs.Blob{blob(32<<10, "first loader"), blob(8<<20, "second loader")}
 	in.BootFiles = treeOf(t, file("/empty", nil), file("/.hidden", []byte("h")),
 		file("/Größe.tar.gz", []byte("g")), file("/efi/extra", []byte("e")),
 		file("/dtb/rk3399~1.dtb", []byte("short")), file("/thirteen.char", []byte("13")))
@@ -122,10 +122,10 @@ func TestRefusedInputs(t *testing.T) {
 		"not an EFI program for amd64": func(in *Input) { in.Stub = tree.Bytes(efiProgram(t, "arm64")) },
 		"cannot boot the kernel":       func(in *Input) { in.Kernel = tree.Bytes(noise(999)) },
 		"cut short":                    func(in *Input) { in.Stub = tree.Bytes(efiProgram(t, "amd64")[:1100]) },
-		"offset 8192":                  func(in *Input) { in.Blobs = []Blob{{8192, tree.Text("x")}} },
-		"before the first partition":   func(in *Input) { in.Blobs = []Blob{{layout.BootStart - 1, tree.Text("xx")}} },
+		"offset 8192":                  func(in *Input) { in.Blobs = []rootfs.Blob{blob(8192, "x")} },
+		"before the first partition":   func(in *Input) { in.Blobs = []rootfs.Blob{blob(layout.BootStart-1, "xx")} },
 		"overlap": func(in *Input) {
-			in.Blobs = []Blob{{1 << 20, tree.Text("xx")}, {1<<20 + 1, tree.Text("x")}}
+			in.Blobs = []rootfs.Blob{blob(1<<20, "xx"), blob(1<<20+1, "x")}
 		},
 		"control character":              func(in *Input) { in.Args = []string{"a\nb"} },
 		"open quote":                     func(in *Input) { in.Args = []string{`a="b`} },
@@ -148,15 +148,13 @@ func TestRefusedInputs(t *testing.T) {
 	}
 }
 
-func TestInterruptAndFullDisk(t *testing.T) {
+func TestInterrupt(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	out := create(t)
 	if _, err := Write(ctx, out, newInput(t, "amd64")); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want a cancellation", err)
 	}
-	err := explainFullDisk(out, fmt.Errorf("cannot copy x: %w", &fs.PathError{Err: syscall.ENOSPC}))
-	wantText(t, err.Error(), "cannot write "+out.Name()+": no space left on device; free some room")
 }
 
 func TestOpenRefusesOtherFiles(t *testing.T) {
@@ -197,4 +195,8 @@ func TestPutConfig(t *testing.T) {
 	if fatFile(t, config, "config.d/10-a long name.yaml") != string(noise(5000)) {
 		t.Error("a file that was to stay has changed")
 	}
+}
+
+func blob(offset int64, text string) rootfs.Blob {
+	return rootfs.Blob{Offset: offset, Content: tree.Text(text)}
 }

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"kiln/boards"
+	"kiln/image/root/rootfs"
 	"kiln/image/root/tree"
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
@@ -112,14 +113,17 @@ func newInput(t *testing.T, arch string) Input {
 		must(t, root.Add(file(fmt.Sprintf("/many/+a file with a long name %d", i), noise(i*16))))
 	}
 	return Input{
-		Manifest: m, Root: root,
+		Manifest: m,
 		Board: boards.Board{
 			Name: "test", Arch: arch, Family: boards.FamilyUEFI, Consoles: []string{"ttyS0"}, Args: []string{"a=board"},
 		},
-		Kernel: tree.Bytes(append(efiProgram(t, arch), noise(100001)...)),
-		Stub:   tree.Bytes(efiProgram(t, arch)), Loader: tree.Text("loader"),
-		Initramfs: treeOf(t, file("/init", []byte("the init")),
-			file("/kernel/x86/microcode/GenuineIntel.bin", []byte("the microcode"))),
+		Result: rootfs.Result{
+			Root:   root,
+			Kernel: tree.Bytes(append(efiProgram(t, arch), noise(100001)...)),
+			Stub:   tree.Bytes(efiProgram(t, arch)), Loader: tree.Text("loader"),
+			Initramfs: treeOf(t, file("/init", []byte("the init")),
+				file("/kernel/x86/microcode/GenuineIntel.bin", []byte("the microcode"))),
+		},
 		Args: []string{"a=spec"},
 	}
 }

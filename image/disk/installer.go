@@ -28,10 +28,6 @@ func WriteInstaller(ctx context.Context, out *os.File, in Input, raw io.ReaderAt
 	if err := CheckInstaller(in.Board); err != nil {
 		return err
 	}
-	return explainFullDisk(out, writeInstaller(ctx, out, in, raw, size))
-}
-
-func writeInstaller(ctx context.Context, out *os.File, in Input, raw io.ReaderAt, size int64) error {
 	image, err := Read(raw, size)
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -19,17 +20,14 @@ import (
 // raspberryPiFiles lays out a boot partition for the Pi's firmware, which loads the kernel itself.
 // All that belongs to one root lies in the folder dir, and config.txt names that folder.
 func (in Input) raspberryPiFiles(boardFiles []fat.File, dir string, own layout.Cmdline) ([]fat.File, error) {
-	cmdline, err := in.cmdline(own)
-	if err != nil {
+	cmdline, cmdlineErr := in.cmdline(own)
+	initramfs, initramfsErr := uki.Initramfs(in.Initramfs)
+	if err := cmp.Or(cmdlineErr, initramfsErr); err != nil {
 		return nil, err
 	}
 	kernel, err := bareKernel(in.Kernel)
 	if err != nil {
 		return nil, fmt.Errorf("cannot boot the kernel on a Raspberry Pi: %w", err)
-	}
-	initramfs, err := uki.Initramfs(in.Initramfs)
-	if err != nil {
-		return nil, err
 	}
 	settings := "os_prefix=" + dir + "/\nkernel=kernel8.img\ninitramfs initramfs followkernel\n"
 	config := oneFile("/"+layout.PiConfig, tree.Text(settings))

@@ -3,19 +3,18 @@
 package disk
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"os"
-	"syscall"
 	"time"
 
 	"kiln/boards"
 	"kiln/image/disk/erofs"
 	"kiln/image/disk/fat"
-	"kiln/image/root/tree"
+	"kiln/image/root/rootfs"
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
@@ -25,50 +24,23 @@ import (
 
 // Input is all that goes on a disk.
 type Input struct {
+	// Result's root already holds the manifest. Its BootFiles may be nil.
+	rootfs.Result
 	Manifest *manifest.Manifest
 	Board    boards.Board
-	// Root already holds the manifest.
-	Root      *tree.Tree
-	Kernel    tree.Content
-	Initramfs *tree.Tree
-	// Stub and Loader are systemd's EFI stub and systemd-boot.
-	Stub, Loader tree.Content
-	// BootFiles are more files for the boot partition, or nil.
-	BootFiles *tree.Tree
-	Blobs     []Blob
 	// Args are the spec's kernel arguments. The board's consoles and arguments go before them.
 	Args     []string
 	Progress *progress.Reporter
 }
 
-// Blob is a loader that a board's ROM reads from a fixed place before the first partition.
-type Blob = struct {
-	Offset  int64
-	Content tree.Content
-}
-
 // Write writes a sparse raw image to out, which must be open for reading too, and returns its root hash.
-func Write(ctx context.Context, out *os.File, in Input) (rootHash string, err error) {
-	root, err := write(ctx, out, in)
-	return root.RootHash, explainFullDisk(out, err)
-}
-
-// RootHash returns the root hash that Write would, with the help of an empty file.
-func RootHash(ctx context.Context, scratch *os.File, in Input) (string, error) {
-	in.Progress = nil
-	root, err := writeSlot(ctx, scratch, in)
-	return root.RootHash, err
-}
-
-func write(ctx context.Context, out *os.File, in Input) (root verity.Volume, err error) {
-	if err := out.Truncate(0); err != nil {
-		return root, err
+func Write(ctx context.Context, out *os.File, in Input) (rootHash string, _ error) {
+	if err := cmp.Or(out.Truncate(0), writeBlobs(out, in.Blobs)); err != nil {
+		return "", err
 	}
-	if err := writeBlobs(out, in.Blobs); err != nil {
-		return root, err
-	}
-	if root, err = writeSlot(ctx, out, in); err != nil {
-		return root, err
+	root, err := writeSlot(ctx, out, in)
+	if err != nil {
+		return "", err
 	}
 	if wanted := in.Manifest.SlotSize; wanted != 0 && wanted < root.Size()*3/2 {
 		in.Progress.Warnf("disk.slotSize is under 1.5 times the root; slots will have %s",
@@ -76,18 +48,22 @@ func write(ctx context.Context, out *os.File, in Input) (root verity.Volume, err
 	}
 	bootFiles, err := in.bootFiles(root)
 	if err != nil {
-		return root, err
+		return "", err
 	}
 	table := newTable(root)
 	boot := volume(table, layout.BootPartition, layout.BootLabel, in.Manifest.Date, bootFiles)
-	if err := fat.Write(out, boot); err != nil {
-		return root, err
-	}
 	config := volume(table, layout.ConfigPartition, layout.ConfigLabel, in.Manifest.Date, emptyConfig)
-	if err := fat.Write(out, config); err != nil {
-		return root, err
+	if err := cmp.Or(fat.Write(out, boot), fat.Write(out, config)); err != nil {
+		return "", err
 	}
-	return root, writeTable(out, table, in.Board.Arch)
+	return root.RootHash, writeTable(out, table, in.Board.Arch)
+}
+
+// RootHash returns the root hash that Write would, with the help of an empty file.
+func RootHash(ctx context.Context, scratch *os.File, in Input) (string, error) {
+	in.Progress = nil
+	root, err := writeSlot(ctx, scratch, in)
+	return root.RootHash, err
 }
 
 func writeSlot(ctx context.Context, out *os.File, in Input) (verity.Volume, error) {
@@ -144,7 +120,7 @@ func volume(t *gpt.Table, partition, label string, date time.Time, files []fat.F
 	return fat.Volume{Start: p.Start, Size: p.Size, Label: label, ID: id, Date: date, Files: files}
 }
 
-func writeBlobs(out io.WriterAt, blobs []Blob) error {
+func writeBlobs(out io.WriterAt, blobs []rootfs.Blob) error {
 	for i, b := range blobs {
 		end := b.Offset + b.Content.Size
 		if b.Offset < gpt.HeadSize || end > layout.StampStart {
@@ -157,21 +133,9 @@ func writeBlobs(out io.WriterAt, blobs []Blob) error {
 				return fmt.Errorf("the board's loaders at offsets %d and %d overlap", other.Offset, b.Offset)
 			}
 		}
-		data, err := b.Content.ReadAll()
-		if err != nil {
-			return err
-		}
-		if _, err := out.WriteAt(data, b.Offset); err != nil {
+		if err := b.Content.CopyTo(io.NewOffsetWriter(out, b.Offset)); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// explainFullDisk drops the name of whichever file was being copied when the room ran out.
-func explainFullDisk(out *os.File, err error) error {
-	if errors.Is(err, syscall.ENOSPC) {
-		return fmt.Errorf("cannot write %s: %w; free some room or choose another output folder", out.Name(), syscall.ENOSPC)
-	}
-	return err
 }

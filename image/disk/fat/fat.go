@@ -163,13 +163,7 @@ func (w *writer) writeNode(n *node, parent int64) error {
 func (w *writer) writeFile(n *node) error {
 	out := io.NewOffsetWriter(w.out, w.offset(n.cluster))
 	for _, part := range n.Parts {
-		r, err := part.Open()
-		if err != nil {
-			return err
-		}
-		_, err = io.CopyN(out, r, part.Size)
-		_ = r.Close() // only read from
-		if err != nil {
+		if err := part.CopyTo(out); err != nil {
 			return fmt.Errorf("cannot copy %s: %w", n.Path, err)
 		}
 	}

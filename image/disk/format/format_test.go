@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -159,7 +160,7 @@ func TestFailureKeepsTheLastFile(t *testing.T) {
 		}
 	}
 	err := WriteFile(path, func(f *os.File) error {
-		return &os.PathError{Op: "write", Path: f.Name(), Err: syscall.ENOSPC}
+		return fmt.Errorf("cannot copy x: %w", &os.PathError{Op: "write", Path: f.Name(), Err: syscall.ENOSPC})
 	})
 	want := "cannot write " + path + ": no space left on device; free some room or choose another folder"
 	if err == nil || err.Error() != want {

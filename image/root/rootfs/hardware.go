@@ -1,9 +1,9 @@
 package rootfs
 
 import (
+	"bytes"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	"kiln/boards"
@@ -122,12 +122,17 @@ func (a *assembly) addMicrocode() error {
 		pkg := bareName(request)
 		var files []tree.Entry
 		for _, vendor := range microcodeFiles {
-			joined, err := join(pickFirmware(a.aside[pkg], firmwareDir+"/"+vendor[0]+"/*"))
-			if err != nil {
-				return err
+			var joined bytes.Buffer
+			for _, e := range pickFirmware(a.aside[pkg], firmwareDir+"/"+vendor[0]+"/*") {
+				if path.Ext(e.Path) == ".asc" || strings.HasPrefix(path.Base(e.Path), "README") {
+					continue
+				}
+				if err := e.Content.CopyTo(&joined); err != nil {
+					return err
+				}
 			}
-			if len(joined) > 0 {
-				files = append(files, tree.File(vendor[1], 0o644, tree.Bytes(joined), debian.Origin(pkg)))
+			if joined.Len() > 0 {
+				files = append(files, tree.File(vendor[1], 0o644, tree.Bytes(joined.Bytes()), debian.Origin(pkg)))
 			}
 		}
 		if len(files) == 0 {
@@ -138,19 +143,4 @@ func (a *assembly) addMicrocode() error {
 		}
 	}
 	return nil
-}
-
-func join(updates []tree.Entry) ([]byte, error) {
-	var parts [][]byte
-	for _, e := range updates {
-		if path.Ext(e.Path) == ".asc" || strings.HasPrefix(path.Base(e.Path), "README") {
-			continue
-		}
-		data, err := e.Content.ReadAll()
-		if err != nil {
-			return nil, err
-		}
-		parts = append(parts, data)
-	}
-	return slices.Concat(parts...), nil
 }

@@ -1,8 +1,10 @@
 package rootfs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -24,14 +26,8 @@ var bootModules = strings.Fields(`
 // bootAliases are asked for by name at boot too, and stand for no module in some kernels.
 var bootAliases = []string{"crypto-crc32c", "crypto-sha256"}
 
-// addKernel takes the kernel out of the root, indexes its modules and picks the early ones.
-func (a *assembly) addKernel(ctx context.Context) error {
-	if err := a.findKernel(); err != nil {
-		return err
-	}
-	if err := a.checkKernel(); err != nil {
-		return err
-	}
+// addModules indexes the kernel's modules, and picks the early ones.
+func (a *assembly) addModules(ctx context.Context) error {
 	all, err := a.readModules(ctx)
 	if err != nil {
 		return err
@@ -45,13 +41,7 @@ func (a *assembly) addKernel(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := a.fillInitramfs(early); err != nil {
-		return err
-	}
-	if err := a.takeDeviceTrees(); err != nil {
-		return err
-	}
-	return a.keepModules(all, slices.Concat(requested, wanted))
+	return cmp.Or(a.fillInitramfs(early), a.keepModules(all, slices.Concat(requested, wanted)))
 }
 
 func (a *assembly) moduleDir() string { return path.Join(modulesDir, a.KernelRelease) }
@@ -64,7 +54,8 @@ func (a *assembly) kernelFile(name string) string {
 	return "/boot/" + name + "-" + a.KernelRelease
 }
 
-func (a *assembly) findKernel() error {
+// takeKernel takes the kernel out of the root.
+func (a *assembly) takeKernel() error {
 	var releases []string
 	for _, e := range a.Root.Under(modulesDir) {
 		if release := path.Base(path.Dir(e.Path)); e.Path == path.Join(modulesDir, release, "modules.order") {
@@ -95,32 +86,26 @@ func (a *assembly) findKernel() error {
 // readModules reads the modules in the root. Unpacking a package's takes long, so that is cached.
 func (a *assembly) readModules(ctx context.Context) (*kmod.Set, error) {
 	byOrigin := map[string][]tree.Entry{}
-	var origins []string
 	for _, e := range a.Root.Under(a.moduleDir()) {
 		if e.Mode.IsRegular() && kmod.IsModule(e.Path) {
 			byOrigin[e.Origin] = append(byOrigin[e.Origin], e)
-			origins = append(origins, e.Origin)
 		}
 	}
 	var modules []kmod.Module
-	for _, origin := range sortedSet(origins) {
+	for _, origin := range slices.Sorted(maps.Keys(byOrigin)) {
 		found, err := a.readCached(ctx, origin, byOrigin[origin])
 		if err != nil {
 			return nil, err
 		}
 		modules = append(modules, found...)
 	}
-	var lists kmod.Lists
-	fields := map[string]*string{
-		"order": &lists.Order, "builtin": &lists.Builtin, "builtin.modinfo": &lists.BuiltinModinfo,
+	order, orderErr := a.Root.ReadFile(a.moduleDir() + "/modules.order")
+	builtin, builtinErr := a.Root.ReadFile(a.moduleDir() + "/modules.builtin")
+	info, infoErr := a.Root.ReadFile(a.moduleDir() + "/modules.builtin.modinfo")
+	if err := cmp.Or(orderErr, builtinErr, infoErr); err != nil {
+		return nil, fmt.Errorf("the kernel of board %s is not whole: %w", a.Board.Name, err)
 	}
-	for name, field := range fields {
-		data, err := a.Root.ReadFile(a.moduleDir() + "/modules." + name)
-		if err != nil {
-			return nil, fmt.Errorf("the kernel of board %s is not whole: %w", a.Board.Name, err)
-		}
-		*field = string(data)
-	}
+	lists := kmod.Lists{Order: string(order), Builtin: string(builtin), BuiltinModinfo: string(info)}
 	return kmod.NewSet(modules, lists), nil
 }
 

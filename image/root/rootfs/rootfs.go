@@ -49,7 +49,7 @@ type Result struct {
 }
 
 // Blob is a boot loader and its place on the disk.
-type Blob = struct {
+type Blob struct {
 	Offset  int64
 	Content tree.Content
 }
@@ -80,7 +80,10 @@ func Assemble(ctx context.Context, in Input) (*Result, error) {
 		func() error { return accounts.Add(a.Root, in.Packages) },
 		a.addCertificates,
 		a.enableUnits,
-		func() error { return a.addKernel(ctx) },
+		a.takeKernel,
+		a.checkKernel,
+		func() error { return a.addModules(ctx) },
+		a.takeDeviceTrees,
 		a.layUserFiles,
 		a.gatherBootFiles,
 		a.addMicrocode,

@@ -111,15 +111,14 @@ func (a *assembly) readUserFile(dir, file string, d fs.DirEntry) error {
 // does not replace the link /lib, and a file that replaces a private one is private too.
 func (a *assembly) layUserFiles() error {
 	for _, e := range a.userFiles {
-		if target, _ := a.Root.Stat(e.Path); e.Mode.IsDir() && target.Mode.IsDir() {
-			continue
-		}
 		old, taken := a.Root.Lstat(e.Path)
-		if target, _ := a.Root.Stat(e.Path); e.Mode.IsRegular() && target.Mode.IsDir() {
+		switch target, _ := a.Root.Stat(e.Path); {
+		case e.Mode.IsDir() && target.Mode.IsDir():
+			continue
+		case e.Mode.IsRegular() && target.Mode.IsDir():
 			return diag.Errorf(a.Spec.Places.At("files"),
 				"files has a file at %s, where the image needs a folder; move it into the folder", e.Path)
-		}
-		if taken && old.Mode.IsRegular() && e.Mode.IsRegular() && old.Mode&0o004 == 0 {
+		case taken && old.Mode.IsRegular() && e.Mode.IsRegular() && old.Mode&0o004 == 0:
 			e.Mode, e.UID, e.GID = old.Mode.Perm(), old.UID, old.GID
 		}
 		if err := a.Root.Put(e); err != nil {

@@ -60,6 +60,17 @@ func (c Content) Open() (Reader, error) {
 	return Reader{io.NewSectionReader(f, c.offset, c.Size), f}, nil
 }
 
+// CopyTo writes all of the content to w.
+func (c Content) CopyTo(w io.Writer) error {
+	r, err := c.Open()
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	_, err = io.CopyN(w, r, c.Size)
+	return err
+}
+
 // ReadAll returns the content in memory.
 func (c Content) ReadAll() ([]byte, error) {
 	r, err := c.Open()
