@@ -30,7 +30,6 @@ import "embed"
 //go:embed internal/kube/node.go
 //go:embed internal/kube/object.go
 //go:embed internal/kubeobject/cluster.go
-//go:embed internal/kubeobject/data.go
 //go:embed internal/kubeobject/object.go
 //go:embed internal/kubeobject/parse.go
 //go:embed internal/layout/blank.go

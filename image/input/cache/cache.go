@@ -41,10 +41,7 @@ func (c *Cache) Reach() error {
 
 // Open opens the cache in dir or, if that is empty, in KILN_CACHE or the user's cache folder.
 func Open(dir string) (*Cache, error) {
-	if dir == "" {
-		dir = os.Getenv("KILN_CACHE")
-	}
-	if dir == "" {
+	if dir = cmp.Or(dir, os.Getenv("KILN_CACHE")); dir == "" {
 		base, err := os.UserCacheDir()
 		if err != nil {
 			return nil, fmt.Errorf("%w; set KILN_CACHE to a folder", err)

@@ -18,20 +18,25 @@ import (
 // sealSuffix names the file beside a folder that holds its checksum. Its time is that of the last use.
 const sealSuffix = ".sum"
 
-// sound reports whether a folder is there, and as it was made. It reads the folder once for each Cache.
+// sound reports whether a folder is there, and as it was made.
 func (c *Cache) sound(dir string) bool {
-	if _, checked := c.checked.Load(dir); checked {
+	return c.checkOnce(dir+sealSuffix, func() bool {
+		want, sealErr := os.ReadFile(dir + sealSuffix)
+		sum, err := checksum(dir)
+		return sealErr == nil && err == nil && sum == string(want)
+	})
+}
+
+// checkOnce reads an entry once for each Cache. If it is sound, the time of the file stamp records the use.
+func (c *Cache) checkOnce(stamp string, isSound func() bool) bool {
+	if _, checked := c.checked.Load(stamp); checked {
 		return true
 	}
-	want, err := os.ReadFile(dir + sealSuffix)
-	if err != nil {
+	if !isSound() {
 		return false
 	}
-	if sum, err := checksum(dir); err != nil || sum != string(want) {
-		return false
-	}
-	_ = os.Chtimes(dir+sealSuffix, time.Time{}, time.Now()) // a read-only cache still serves
-	c.checked.Store(dir, true)
+	_ = os.Chtimes(stamp, time.Time{}, time.Now()) // a read-only cache still serves
+	c.checked.Store(stamp, true)
 	return true
 }
 
@@ -47,7 +52,7 @@ func (c *Cache) seal(part, dir string) error {
 	if err := os.Rename(part, dir); err != nil {
 		return err
 	}
-	c.checked.Store(dir, true)
+	c.checked.Store(dir+sealSuffix, true)
 	return nil
 }
 
@@ -66,16 +71,10 @@ func checksum(dir string) (string, error) {
 
 // soundBlob reports whether a blob still has the hash that names it.
 func (c *Cache) soundBlob(path string) bool {
-	if _, checked := c.checked.Load(path); checked {
-		return true
-	}
-	sum := sha256.New()
-	if hashFile(sum, path) != nil || hex.EncodeToString(sum.Sum(nil)) != filepath.Base(path) {
-		return false
-	}
-	_ = os.Chtimes(path, time.Time{}, time.Now()) // a read-only cache still serves
-	c.checked.Store(path, true)
-	return true
+	return c.checkOnce(path, func() bool {
+		sum := sha256.New()
+		return hashFile(sum, path) == nil && hex.EncodeToString(sum.Sum(nil)) == filepath.Base(path)
+	})
 }
 
 func hashFile(sum hash.Hash, path string) error {

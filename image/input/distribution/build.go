@@ -1,6 +1,7 @@
 package distribution
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -32,12 +33,9 @@ func (in Input) fromBuild(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	packaged, err := in.packaged(ctx, filepath.Join(dir, recipe.ManifestsDir))
-	if err != nil {
-		return Result{}, err
-	}
-	list, err := os.ReadFile(filepath.Join(dir, recipe.ImageList))
-	if err != nil {
+	packaged, packagedErr := in.packaged(ctx, filepath.Join(dir, recipe.ManifestsDir))
+	list, listErr := os.ReadFile(filepath.Join(dir, recipe.ImageList))
+	if err := cmp.Or(packagedErr, listErr); err != nil {
 		return Result{}, err
 	}
 	result := Result{

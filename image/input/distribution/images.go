@@ -16,8 +16,6 @@ import (
 	"kiln/k3s/recipe"
 )
 
-var containerEnv = []string{"PATH=/usr/local/bin:/usr/bin:/bin"}
-
 // applets are the commands that the busybox image links. Its shell finds the rest by itself.
 const applets = `[ [[ arping ash awk base64 basename cat chgrp chmod chown chroot clear cmp cp cut date dd df diff
 	dirname dmesg du echo egrep env expr false fgrep find free getopt grep gunzip gzip head hexdump hostname httpd id
@@ -26,10 +24,12 @@ const applets = `[ [[ arping ash awk base64 basename cat chgrp chmod chown chroo
 	tail tar tee telnet test time timeout top touch tr traceroute true truncate umount uname uniq uptime vi watch wc
 	wget which whoami xargs yes zcat`
 
-// containerRoot returns what every assembled image holds, and more.
-func containerRoot(more ...tree.Entry) (*tree.Tree, error) {
+// container makes an image of what every assembled one holds, and more. The key is as for Assemble.
+func (in Input) container(ctx context.Context, name string, config v1.Config, more []tree.Entry,
+	key any,
+) (oci.Image, error) {
 	files := tree.New()
-	return files, files.Add(append([]tree.Entry{
+	err := files.Add(append([]tree.Entry{
 		tree.Dir("/usr/bin", 0o755, origin),
 		tree.Symlink("/bin", "usr/bin", origin),
 		tree.Dir("/tmp", fs.ModeSticky|0o777, origin),
@@ -37,6 +37,11 @@ func containerRoot(more ...tree.Entry) (*tree.Tree, error) {
 		tree.File("/etc/passwd", 0o644, tree.Text("root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"), origin),
 		tree.File("/etc/group", 0o644, tree.Text("root:x:0:\nnogroup:x:65534:\n"), origin),
 	}, more...)...)
+	if err != nil {
+		return oci.Image{}, err
+	}
+	config.Env = []string{"PATH=/usr/local/bin:/usr/bin:/bin"}
+	return in.OCI.Assemble(ctx, name, in.Arch, config, files, key)
 }
 
 // assemble makes the image of one compiled program.
@@ -57,12 +62,8 @@ func (in Input) assemble(ctx context.Context, image recipe.Image) (oci.Image, er
 		}
 		entries, key = append(entries, bundle), append(key, version)
 	}
-	files, err := containerRoot(entries...)
-	if err != nil {
-		return oci.Image{}, err
-	}
-	config := v1.Config{Entrypoint: []string{program.Path}, Env: containerEnv, User: image.User, WorkingDir: "/"}
-	return in.OCI.Assemble(ctx, image.Name, in.Arch, config, files, key)
+	config := v1.Config{Entrypoint: []string{program.Path}, User: image.User, WorkingDir: "/"}
+	return in.container(ctx, image.Name, config, entries, key)
 }
 
 // debianPackage returns one package, without what it depends on.
@@ -111,10 +112,5 @@ func (in Input) busybox(ctx context.Context) (oci.Image, error) {
 	for _, applet := range strings.Fields(applets) {
 		entries = append(entries, tree.Symlink("/usr/bin/"+applet, "busybox", origin))
 	}
-	files, err := containerRoot(entries...)
-	if err != nil {
-		return oci.Image{}, err
-	}
-	config := v1.Config{Cmd: []string{"sh"}, Env: containerEnv}
-	return in.OCI.Assemble(ctx, recipe.BusyboxImage, in.Arch, config, files, pkg.Version)
+	return in.container(ctx, recipe.BusyboxImage, v1.Config{Cmd: []string{"sh"}}, entries, pkg.Version)
 }

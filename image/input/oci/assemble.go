@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"context"
 	"encoding/json"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -28,33 +27,22 @@ func (s *Store) Assemble(ctx context.Context, image, arch string, config v1.Conf
 	return s.packed(ctx, []any{format, image, arch, config, files.Under("/"), key}, func(dir string) error {
 		layerFile := filepath.Join(dir, "layer.tar")
 		defer os.Remove(layerFile)
-		if err := writeTar(layerFile, func(w *tar.Writer) error { return writeLayer(w, files) }); err != nil {
+		layer, digest, err := writeTar(layerFile, func(w *tar.Writer) error { return writeLayer(w, files) })
+		if err != nil {
 			return err
 		}
-		r, err := singleLayer(ref, arch, config, layerFile)
+		data, err := json.Marshal(v1.ConfigFile{
+			OS: "linux", Architecture: arch, Config: config, RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{digest}},
+		})
+		if err != nil {
+			return err
+		}
+		r, err := compose(ref, tree.Bytes(data), []tree.Content{layer})
 		if err != nil {
 			return err
 		}
 		return r.write(dir, arch)
 	})
-}
-
-func singleLayer(ref registry.Reference, arch string, config v1.Config, layerFile string) (root, error) {
-	layer, err := tree.HostFile(layerFile)
-	if err != nil {
-		return root{}, err
-	}
-	digest, err := copyContent(io.Discard, layer)
-	if err != nil {
-		return root{}, err
-	}
-	data, err := json.Marshal(v1.ConfigFile{
-		OS: "linux", Architecture: arch, Config: config, RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{digest}},
-	})
-	if err != nil {
-		return root{}, err
-	}
-	return compose(ref, tree.Bytes(data), []tree.Content{layer})
 }
 
 func writeLayer(w *tar.Writer, files *tree.Tree) error {

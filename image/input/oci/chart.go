@@ -31,7 +31,8 @@ func (s *Store) Chart(ctx context.Context, address, version string) (cache.Blob,
 }
 
 func (s *Store) chart(ctx context.Context, address, version string) (cache.Blob, error) {
-	ref, repo, err := s.locate(strings.TrimPrefix(address, "oci://"))
+	repo, err := s.locate(strings.TrimPrefix(address, "oci://"))
+	ref := repo.Ref
 	if ref == (registry.Reference{}) {
 		err = errors.New("its address is not like oci://host/path/name")
 	}
@@ -54,7 +55,7 @@ func (s *Store) chart(ctx context.Context, address, version string) (cache.Blob,
 	if err != nil {
 		return cache.Blob{}, err
 	}
-	r, err := remoteRoot(ctx, repo, ref, digest)
+	r, err := remoteRoot(ctx, repo, digest)
 	if err != nil {
 		return cache.Blob{}, err
 	}

@@ -70,19 +70,16 @@ func pick(roots []root, name string) ([]root, error) {
 	if i < 0 {
 		var names []string
 		for _, r := range roots {
-			names = append(names, r.describe())
+			if r.named() {
+				names = append(names, r.ref.String())
+			} else {
+				names = append(names, r.digest.String())
+			}
 		}
 		return nil, fmt.Errorf("it holds %s, but not %s", strings.Join(names, ", "), ref)
 	}
 	roots[i].ref = ref
 	return roots[i : i+1], nil
-}
-
-func (r root) describe() string {
-	if r.named() {
-		return r.ref.String()
-	}
-	return r.digest.String()
 }
 
 // members gets a file of a layout or an archive.

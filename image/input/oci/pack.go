@@ -3,7 +3,9 @@ package oci
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -75,16 +77,9 @@ func (r root) write(dir, arch string) error {
 	if err != nil {
 		return err
 	}
-	archive := filepath.Join(dir, "image.tar")
-	fill := func(w *tar.Writer) error { return writeLayout(w, r.ref.Tagged(), chosen, blobs) }
-	if err := writeTar(archive, fill); err != nil {
-		return err
-	}
-	content, err := tree.HostFile(archive)
-	if err != nil {
-		return err
-	}
-	sum, err := copyContent(io.Discard, content)
+	content, sum, err := writeTar(filepath.Join(dir, "image.tar"), func(w *tar.Writer) error {
+		return writeLayout(w, r.ref.Tagged(), chosen, blobs)
+	})
 	if err != nil {
 		return err
 	}
@@ -169,19 +164,19 @@ func writeMember(w *tar.Writer, header *tar.Header, content tree.Content) (v1.Ha
 	return copyContent(w, content)
 }
 
-func writeTar(file string, fill func(*tar.Writer) error) error {
+// writeTar returns the archive that fill writes, and its digest.
+func writeTar(file string, fill func(*tar.Writer) error) (tree.Content, v1.Hash, error) {
 	f, err := os.Create(file)
 	if err != nil {
-		return err
+		return tree.Content{}, v1.Hash{}, err
 	}
 	defer f.Close()
-	buffer := bufio.NewWriterSize(f, 1<<20)
+	sum := sha256.New()
+	buffer := bufio.NewWriterSize(io.MultiWriter(f, sum), 1<<20)
 	w := tar.NewWriter(buffer)
-	if err := fill(w); err != nil {
-		return err
+	if err := cmp.Or(fill(w), w.Close(), buffer.Flush(), f.Sync()); err != nil {
+		return tree.Content{}, v1.Hash{}, err
 	}
-	if err := w.Close(); err != nil {
-		return err
-	}
-	return errors.Join(buffer.Flush(), f.Sync())
+	content, err := tree.HostFile(file)
+	return content, digestOf(sum), err
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"kiln/image/input/cache"
 	"kiln/image/input/registry"
@@ -24,29 +27,24 @@ func (s *Store) Get(ctx context.Context, image, arch string) (packed Image, _ er
 }
 
 // locate reads an image's name, and finds where its repository is reached.
-func (s *Store) locate(image string) (registry.Reference, registry.Repository, error) {
-	ref, err := registry.Parse(image)
-	if err != nil {
-		return ref, registry.Repository{}, err
-	}
-	repo, err := registry.Client{Cache: s.Cache, Mirrors: s.Mirrors, Pause: s.Pause}.Repository(ref)
-	return ref, repo, err
+func (s *Store) locate(image string) (registry.Repository, error) {
+	return registry.Client{Cache: s.Cache, Mirrors: s.Mirrors, Pause: s.Pause}.Repository(image)
 }
 
 // resolve pins an image's name to a digest.
 func (s *Store) resolve(ctx context.Context, image string) (root, error) {
-	ref, repo, err := s.locate(image)
-	digest := ref.Digest
+	repo, err := s.locate(image)
+	ref, digest := repo.Ref, repo.Ref.Digest
 	if err == nil && digest == "" {
 		digest, err = s.Lock.Pin("image", ref.String(), func() (string, error) { return repo.Digest(ctx, ref.Tag) })
 	}
 	if err != nil {
 		return root{}, err
 	}
-	return remoteRoot(ctx, repo, ref, digest)
+	return remoteRoot(ctx, repo, digest)
 }
 
-func remoteRoot(ctx context.Context, repo registry.Repository, ref registry.Reference, digest string) (root, error) {
+func remoteRoot(ctx context.Context, repo registry.Repository, digest string) (root, error) {
 	hash, err := v1.NewHash(digest)
 	if err != nil {
 		return root{}, fmt.Errorf("its pin %q in the lock is not a digest; delete that entry", digest)
@@ -57,5 +55,44 @@ func remoteRoot(ctx context.Context, repo registry.Repository, ref registry.Refe
 			return tree.Section(blob.Path, 0, blob.Size), err
 		}
 	}
-	return root{ref: ref, digest: hash, remote: true, manifest: asContent(repo.Manifest), blob: asContent(repo.Blob)}, nil
+	manifest, blob := asContent(repo.Manifest), asContent(repo.Blob)
+	return root{ref: repo.Ref, digest: hash, remote: true, manifest: manifest, blob: blob}, nil
+}
+
+// Files returns the root file system of an image in a registry.
+func (s *Store) Files(ctx context.Context, image, arch string) (*tree.Tree, error) {
+	files, err := s.flatten(ctx, image, arch)
+	if err != nil {
+		return nil, fmt.Errorf("cannot pull %s: %w", image, err)
+	}
+	return files, nil
+}
+
+func (s *Store) flatten(ctx context.Context, image, arch string) (*tree.Tree, error) {
+	r, err := s.resolve(ctx, image)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Progress.Start(fmt.Sprintf("Unpacking %s for %s", r.ref, arch), 0).End()
+	chosen, err := r.selectPlatform(arch)
+	if err != nil {
+		return nil, err
+	}
+	return s.inflated(ctx, []any{"flattened", r.digest, arch}, func(file string) error {
+		if _, err := r.gather(chosen); err != nil {
+			return err
+		}
+		var layered v1.Image = empty.Image
+		for _, descriptor := range chosen.layers {
+			cached, _ := s.Cache.Get(descriptor.Digest.Hex)
+			layer, err := tarball.LayerFromFile(cached.Path)
+			if err == nil {
+				layered, err = mutate.AppendLayers(layered, layer)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return save(file, mutate.Extract(layered))
+	})
 }

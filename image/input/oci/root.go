@@ -1,9 +1,11 @@
 package oci
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"hash"
 	"io"
 	"slices"
 	"strings"
@@ -148,50 +150,34 @@ func readJSON(content tree.Content, into any) error {
 
 // copyContent writes content to w and returns its digest.
 func copyContent(w io.Writer, content tree.Content) (v1.Hash, error) {
-	r, err := content.Open()
-	if err != nil {
-		return v1.Hash{}, err
-	}
-	defer r.Close()
-	hash := sha256.New()
-	_, err = io.Copy(io.MultiWriter(w, hash), r)
-	return v1.Hash{Algorithm: "sha256", Hex: fmt.Sprintf("%x", hash.Sum(nil))}, err
+	sum := sha256.New()
+	err := content.CopyTo(io.MultiWriter(w, sum))
+	return digestOf(sum), err
 }
 
-// parts holds the blobs of an image whose manifest kiln writes.
-type parts map[v1.Hash]tree.Content
-
-func (p parts) add(kind types.MediaType, content tree.Content) (v1.Descriptor, error) {
-	digest, err := copyContent(io.Discard, content)
-	p[digest] = content
-	return v1.Descriptor{MediaType: kind, Digest: digest, Size: content.Size}, err
+func digestOf(sum hash.Hash) v1.Hash {
+	return v1.Hash{Algorithm: "sha256", Hex: fmt.Sprintf("%x", sum.Sum(nil))}
 }
-
-func (p parts) get(digest v1.Hash) (tree.Content, error) { return p[digest], nil }
 
 // compose writes the manifest for a config and its layers.
 func compose(ref registry.Reference, config tree.Content, layers []tree.Content) (root, error) {
-	p := parts{}
-	configDescriptor, err := p.add(types.OCIConfigJSON, config)
-	if err != nil {
-		return root{}, err
+	blobs := map[v1.Hash]tree.Content{}
+	var faults []error
+	add := func(kind types.MediaType, content tree.Content) v1.Descriptor {
+		digest, err := copyContent(io.Discard, content)
+		blobs[digest], faults = content, append(faults, err)
+		return v1.Descriptor{MediaType: kind, Digest: digest, Size: content.Size}
 	}
-	doc := document{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: &configDescriptor}
+	doc := document{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: new(add(types.OCIConfigJSON, config))}
 	for _, layer := range layers {
 		kind, err := layerType(layer)
 		if err != nil {
 			return root{}, err
 		}
-		descriptor, err := p.add(kind, layer)
-		if err != nil {
-			return root{}, err
-		}
-		doc.Layers = append(doc.Layers, descriptor)
+		doc.Layers = append(doc.Layers, add(kind, layer))
 	}
 	data, err := json.Marshal(doc)
-	if err != nil {
-		return root{}, err
-	}
-	top, err := p.add(doc.MediaType, tree.Bytes(data))
-	return root{ref: ref, digest: top.Digest, manifest: p.get, blob: p.get}, err
+	top := add(doc.MediaType, tree.Bytes(data))
+	get := func(digest v1.Hash) (tree.Content, error) { return blobs[digest], nil }
+	return root{ref: ref, digest: top.Digest, manifest: get, blob: get}, cmp.Or(append(faults, err)...)
 }

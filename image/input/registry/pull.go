@@ -2,15 +2,19 @@ package registry
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"kiln/image/input/cache"
+	"kiln/internal/update"
 )
 
 // Tags lists the repository's tags.
@@ -63,4 +67,22 @@ func (r Repository) Blob(ctx context.Context, digest v1.Hash) (cache.Blob, error
 		defer body.Close()
 		return r.client.Cache.Put(body, digest.Hex)
 	})
+}
+
+// Updates returns the source of the updates under a name.
+func (c Client) Updates(ctx context.Context, name string) (update.Source, error) {
+	repo, err := c.Repository(name)
+	if err != nil {
+		return nil, err
+	}
+	source := &update.Registry{
+		Base:       &url.URL{Scheme: "https", Host: repo.name.RegistryStr(), Path: "/v2"},
+		Repository: repo.name.RepositoryStr(), Identifier: cmp.Or(repo.Ref.Digest, repo.Ref.Tag),
+		Proxy: http.ProxyFromEnvironment,
+	}
+	if repo.plain {
+		source.Base.Scheme = "http"
+	}
+	source.Login, err = repo.authenticator(ctx)
+	return source, err
 }

@@ -19,11 +19,7 @@ import (
 // Push stores updates under one name, and returns the digest of their index. The name is set last,
 // so a push that is cut leaves it as it was.
 func (c Client) Push(ctx context.Context, name string, updates []*update.Update) (digest string, _ error) {
-	ref, err := Parse(name)
-	if err != nil {
-		return "", err
-	}
-	repo, err := c.Repository(ref)
+	repo, err := c.Repository(name)
 	if err != nil {
 		return "", err
 	}
@@ -49,7 +45,7 @@ func (c Client) Push(ctx context.Context, name string, updates []*update.Update)
 	if err != nil {
 		return "", err
 	}
-	index, tag := rawManifest{text, types.OCIImageIndex}, repo.name.Tag(ref.Tagged().Tag)
+	index, tag := rawManifest{text, types.OCIImageIndex}, repo.name.Tag(repo.Ref.Tagged().Tag)
 	if err := do(func(options ...remote.Option) error { return remote.Put(tag, index, options...) }); err != nil {
 		return "", err
 	}

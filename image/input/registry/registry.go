@@ -36,7 +36,9 @@ type Client struct {
 // Repository is where an image's repository is really reached.
 type Repository struct {
 	client Client
-	name   name.Repository
+	// Ref is the image that it was found by.
+	Ref  Reference
+	name name.Repository
 	// login is from the mirror's URL. If it is nil, Docker's config and credential helpers are asked.
 	login authn.Authenticator
 	// plain allows HTTP without TLS.
@@ -44,16 +46,19 @@ type Repository struct {
 }
 
 // Repository finds the repository of an image, without a request.
-func (c Client) Repository(ref Reference) (Repository, error) {
-	if ref.Host == localHost {
-		return Repository{}, errors.New(localHost + " is no registry; supply the image as a file under images in the spec")
+func (c Client) Repository(image string) (Repository, error) {
+	ref, err := Parse(image)
+	if err != nil {
+		return Repository{}, err
 	}
-	repo, address := Repository{client: c}, &url.URL{Host: ref.Host}
+	repo, address := Repository{client: c, Ref: ref}, &url.URL{Host: ref.Host}
+	if ref.Host == localHost {
+		return repo, errors.New(localHost + " is no registry; supply the image as a file under images in the spec")
+	}
 	if mirror := c.mirror(ref.Host); mirror != "" {
 		if !strings.Contains(mirror, "://") {
 			mirror = "//" + mirror
 		}
-		var err error
 		if address, err = url.Parse(mirror); err != nil || address.Host == "" {
 			return repo, fmt.Errorf("the mirror of %s is not a URL like https://registry.example.com", ref.Host)
 		}
