@@ -20,7 +20,7 @@ const shortDeadline = "upgrade: {deadline: 1m}\n"
 // wantFallback boots the staged version, which must lead back to the first.
 func (n *node) wantFallback(version, reason string) {
 	n.t.Helper()
-	n.reboot("sudo reboot")
+	n.bootTrial()
 	last := n.awaitOutcome(version, "1.0.0")
 	if last.Result != "fell back" || !regexp.MustCompile(reason).MatchString(last.Reason) {
 		n.t.Errorf("%s: got %+v, want a fallback with %q", version, last, reason)

@@ -123,6 +123,14 @@ func (s *site) stage(n *node, version string) int64 {
 	return moved
 }
 
+// bootTrial reboots into what is staged, without the arguments of its loader entry, as under Secure Boot.
+func (n *node) bootTrial() {
+	n.t.Helper()
+	n.run(`sudo sh -ec 'mkdir -p /run/esp; mount /dev/disk/by-partlabel/kiln-boot /run/esp
+		sed -i /^options/d /run/esp/loader/entries/kiln-trial.conf; umount /run/esp'`)
+	n.reboot("sudo reboot")
+}
+
 // outcome is how a node's last upgrade ended.
 type outcome struct{ Image, Result, Reason string }
 

@@ -132,8 +132,10 @@ func TestUpgradeAndRollBack(t *testing.T) {
 	n.subtest("metrics-server", func(*testing.T) { c.await("kubectl top", "edge", "top", "node") })
 
 	n.step("the upgrade", func(t *testing.T) {
-		n.reboot("sudo reboot")
+		n.bootTrial()
 		wantCluster(t, "2.0.0", "second")
+		n.expect("! grep kiln.trial /proc/cmdline && sudo cat /run/kiln/boot.json", `"trial":true`)
+		n.run("test -e /run/systemd/system.conf.d/99-kiln-trial.conf")
 		c.awaitExactly("deployment.apps/coredns", "get", "deployments,storageclasses", "-n", "kube-system", "-o", "name")
 		c.await("the new addon", "two", "logs", "second")
 	})
