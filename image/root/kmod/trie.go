@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"sort"
 	"strings"
 	"unicode"
 )
@@ -52,7 +53,7 @@ func (t *trie) node(records []record, depth int) uint32 {
 		prefix = commonPrefix(records[0].key[depth:], records[len(records)-1].key[depth:])
 	}
 	depth += len(prefix)
-	ending := runLength(records, func(r record) bool { return len(r.key) == depth })
+	ending := sort.Search(len(records), func(i int) bool { return len(records[i].key) > depth })
 	values, rest := records[:ending], records[ending:]
 	children := t.children(rest, depth)
 
@@ -86,7 +87,7 @@ func (t *trie) children(records []record, depth int) []uint32 {
 	offsets := make([]uint32, last-first+1)
 	for len(records) > 0 {
 		c := records[0].key[depth]
-		n := runLength(records, func(r record) bool { return r.key[depth] == c })
+		n := sort.Search(len(records), func(i int) bool { return records[i].key[depth] > c })
 		offsets[c-first] = t.node(records[:n], depth+1)
 		records = records[n:]
 	}
@@ -100,14 +101,6 @@ func (t *trie) put(numbers ...uint32) {
 }
 
 func (t *trie) putText(s string) { t.out = append(append(t.out, s...), 0) }
-
-func runLength(records []record, holds func(record) bool) int {
-	n := 0
-	for n < len(records) && holds(records[n]) {
-		n++
-	}
-	return n
-}
 
 func commonPrefix(a, b string) string {
 	n := 0
