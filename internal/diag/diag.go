@@ -74,8 +74,12 @@ func (l *List) Warnf(at Pos, format string, args ...any) {
 	*l = append(*l, Diagnostic{Warning, at, fmt.Sprintf(format, args...)})
 }
 
-// Add adds err as an error, placed as At places it.
-func (l *List) Add(at Pos, err error) { *l = append(*l, At(at, err)) }
+// Add adds err, unless it is nil, as an error that is placed as At places it.
+func (l *List) Add(at Pos, err error) {
+	if err != nil {
+		*l = append(*l, At(at, err))
+	}
+}
 
 // Err joins the errors in the list. It is nil if there are only warnings.
 func (l List) Err() error {

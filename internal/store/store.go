@@ -3,6 +3,7 @@ package store
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -102,6 +103,9 @@ func Mirror(dir, pattern string, files map[string]string, mode fs.FileMode) erro
 	}
 	return errors.Join(append(errs, err)...)
 }
+
+// Checksum returns the SHA-256 of content, in hexadecimal.
+func Checksum(content []byte) string { return fmt.Sprintf("%x", sha256.Sum256(content)) }
 
 // Names lists a folder that may be missing.
 func Names(dir string) ([]string, error) {

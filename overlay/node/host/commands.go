@@ -53,8 +53,7 @@ func (h *Host) RunCommands(ctx context.Context, p *plan.Plan, phase plan.Phase) 
 	var faults diag.List
 	var boot commandLog
 	if err := store.Load(h.path(bootCommandsFile), &boot); err != nil {
-		faults.Add(diag.Pos{}, err)
-		return faults
+		return diag.List{diag.At(diag.Pos{}, err)}
 	}
 	repeats := map[string]int{}
 	for _, command := range p.Commands {
@@ -64,7 +63,7 @@ func (h *Host) RunCommands(ctx context.Context, p *plan.Plan, phase plan.Phase) 
 		}
 		text := fmt.Sprintf("%s %q %q", command.Phase, command.Argv, script)
 		repeats[text]++
-		r := run{command, sum(fmt.Append(nil, text, repeats[text])), p}
+		r := run{command, store.Checksum(fmt.Append(nil, text, repeats[text])), p}
 		turn := r.id
 		if command.Once {
 			turn += " " + p.InstanceID

@@ -3,7 +3,6 @@
 package host
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -49,10 +48,9 @@ type original struct {
 	Link    string      `json:"link,omitempty"`
 }
 
-func sum(content []byte) string { return fmt.Sprintf("%x", sha256.Sum256(content)) }
-
 func request(file plan.File) string {
-	return sum(fmt.Appendf(nil, "%v %t %q %t %s", file.Mode, file.DefaultMode, file.Owner, file.Append, file.Content))
+	text := fmt.Appendf(nil, "%v %t %q %t %s", file.Mode, file.DefaultMode, file.Owner, file.Append, file.Content)
+	return store.Checksum(text)
 }
 
 // lasts reports whether a file at path outlives a boot.
@@ -66,7 +64,7 @@ func (h *Host) inMemory(path string) bool { return plan.Within(path, "/etc") && 
 // Wrote reports whether content is what the config last wrote to path, on state.
 func (h *Host) Wrote(path string, content []byte) bool {
 	var lasting record
-	return store.Load(h.path(lastingRecord), &lasting) == nil && lasting[path].Sum == sum(content)
+	return store.Load(h.path(lastingRecord), &lasting) == nil && lasting[path].Sum == store.Checksum(content)
 }
 
 // records is both records while files are applied.
@@ -107,11 +105,7 @@ func (h *Host) saveRecords(l records) error {
 // source has dropped. Files below a mount wait for it. If early, it touches only those in memory. It
 // returns the paths that it touched.
 func (h *Host) applyFiles(files []plan.File, mounts []plan.Mount, early bool) (changed []string, faults diag.List) {
-	note := func(err error) {
-		if err != nil {
-			faults.Add(diag.Pos{}, err)
-		}
-	}
+	note := func(err error) { faults.Add(diag.Pos{}, err) }
 	l := records{record{}, record{}}
 	note(store.Load(h.path(bootRecord), &l.boot))
 	if err := store.Load(h.path(lastingRecord), &l.lasting); err != nil {

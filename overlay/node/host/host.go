@@ -63,9 +63,7 @@ type Host struct {
 	watchers int
 }
 
-func (h *Host) path(elem ...string) string {
-	return filepath.Join(append([]string{h.Root}, elem...)...)
-}
+func (h *Host) path(elem ...string) string { return filepath.Join(h.Root, filepath.Join(elem...)) }
 
 func (h *Host) accounts() accounts.DB {
 	return accounts.DB{Root: h.Root, Run: h.System.Run, Own: h.own}
@@ -77,11 +75,7 @@ func (h *Host) KeyFaults() diag.List { return h.keys.Faults() }
 // Apply brings users, files and services in line with p. It can be repeated, and goes on past faults.
 func (h *Host) Apply(ctx context.Context, p *plan.Plan) diag.List {
 	var faults diag.List
-	note := func(err error) {
-		if err != nil {
-			faults.Add(diag.Pos{}, err)
-		}
-	}
+	note := func(err error) { faults.Add(diag.Pos{}, err) }
 	h.environment.Store(&p.Environment)
 	h.lock.Lock()
 	if h.restored == nil {

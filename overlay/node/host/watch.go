@@ -142,15 +142,13 @@ func (h *Host) keep(paths []string) error {
 				"at most %d MiB; make it under /var, and link to it", path, maxKeptSize>>20))
 		default:
 			found[path], h.watched[path] = kept.Change{Before: before, After: now, Over: over}, now
+			if before.IsFile() && now.IsFile() {
+				faults = append(faults, h.accounts().RecordNew(path, before.Content, now.Content))
+			}
 		}
 	}
 	if len(found) == 0 {
 		return errors.Join(faults...)
-	}
-	for path, c := range found {
-		if c.Before.IsFile() && c.After.IsFile() {
-			faults = append(faults, h.accounts().RecordNew(path, c.Before.Content, c.After.Content))
-		}
 	}
 	return errors.Join(append(faults, kept.Update(h.Root, func(k *kept.Record) {
 		for path, c := range found {

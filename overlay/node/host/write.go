@@ -73,7 +73,7 @@ func (h *Host) followLinks(files []plan.File, early bool) (followed []plan.File)
 // setAside copies what a file is about to replace, and returns the file's first entry in the record.
 func (h *Host) setAside(file plan.File) (entry written, err error) {
 	if entry.Appended = file.Content; !file.Append {
-		entry = written{Sum: sum(file.Content)}
+		entry = written{Sum: store.Checksum(file.Content)}
 	}
 	path, aside := h.path(file.Path), h.aside(file.Path)
 	if _, _, err := h.accounts().Owner(file.Owner); err != nil {
@@ -134,7 +134,7 @@ func (h *Host) replace(file plan.File, entry *written, changes []kept.Change) (a
 		return false, err
 	}
 	if wanted, allFit = kept.RedoOnFile(file.Path, changes, wanted); wanted != nil {
-		entry.Sum = sum(wanted.Content)
+		entry.Sum = store.Checksum(wanted.Content)
 	}
 	return allFit, wanted.Put(h.path(file.Path))
 }
@@ -240,8 +240,8 @@ func (h *Host) undoFile(name string, entry written) error {
 
 // release forgets what commands did to a file of the config's. It reports whether that is all that was done to it.
 func (h *Host) release(name string, entry written, now *store.Entry) (ours bool, err error) {
-	ours = now == nil || now.IsFile() && (sum(now.Content) == entry.Sum ||
-		name == hostsFile && sum(ownHostsLine.ReplaceAll(now.Content, nil)) == entry.Sum)
+	ours = now == nil || now.IsFile() && (store.Checksum(now.Content) == entry.Sum ||
+		name == hostsFile && store.Checksum(ownHostsLine.ReplaceAll(now.Content, nil)) == entry.Sum)
 	if len(kept.Changes(h.Root)[name]) == 0 {
 		return ours, nil
 	}

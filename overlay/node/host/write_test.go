@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"kiln/internal/layout"
+	"kiln/internal/store"
 	"kiln/k3s"
 	"kiln/k3s/resolve"
 	"kiln/overlay/config/plan"
@@ -126,7 +127,7 @@ func TestAppendDoesNotFollowAUsersLinkToAnothersFile(t *testing.T) {
 func TestTheFirstReleasesRecordStillGivesBack(t *testing.T) {
 	s := hosttest.New(t)
 	s.Write("/opt/a", "new")
-	s.Write(lastingRecord, `{"format":1,"data":{"/opt/a":{"sum":"`+sum([]byte("new"))+`",
+	s.Write(lastingRecord, `{"format":1,"data":{"/opt/a":{"sum":"`+store.Checksum([]byte("new"))+`",
 		"before":{"content":"b2xk","mode":384}}}}`)
 	apply(t, newHost(s), plan.Plan{})
 	s.Expect("/opt/a", "old")

@@ -78,9 +78,7 @@ func (db DB) Apply(ctx context.Context, last, users []plan.User) (applied []plan
 		}
 	}
 	err := errors.Join(db.retireIDs(), store.Mirror(db.path("/etc/sudoers.d"), SudoersName, sudoers, 0o440))
-	if err != nil {
-		faults.Add(diag.Pos{}, err)
-	}
+	faults.Add(diag.Pos{}, err)
 	return applied, faults
 }
 
