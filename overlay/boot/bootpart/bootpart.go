@@ -96,13 +96,8 @@ func (p Partition) settle(what string) error {
 
 var defaultLine = regexp.MustCompile(`(?m)^\W*?(?:default\s+|os_prefix=)(` + entryName.String() + `)`)
 
-// Default returns the entry that the machine boots unless it is told otherwise.
-func (p Partition) Default() (string, error) {
-	entry, _, err := p.findDefault()
-	return entry, err
-}
-
-func (p Partition) findDefault() (entry string, offset int64, _ error) {
+// Default returns the entry that the machine boots unless it is told otherwise, and where the selector names it.
+func (p Partition) Default() (entry string, offset int64, _ error) {
 	text, err := os.ReadFile(p.path(p.selector()))
 	if err != nil {
 		return "", 0, err
@@ -117,11 +112,11 @@ func (p Partition) findDefault() (entry string, offset int64, _ error) {
 
 // setDefault makes an entry the default.
 func (p Partition) setDefault(entry string) error {
-	old, offset, err := p.findDefault()
+	old, offset, err := p.Default()
 	if err != nil || old == entry {
 		return err
 	}
-	if !p.Has(entry) {
+	if !p.has(layout.UKIPath(entry)) && !p.has(entry) {
 		return fmt.Errorf("the boot partition has no entry %s", entry)
 	}
 	f, err := os.OpenFile(p.path(p.selector()), os.O_WRONLY, 0)
@@ -134,9 +129,6 @@ func (p Partition) setDefault(entry string) error {
 	}
 	return p.settle("set the default")
 }
-
-// Has reports whether an entry is there, and whole.
-func (p Partition) Has(entry string) bool { return p.has(layout.UKIPath(entry)) || p.has(entry) }
 
 // Prune makes an entry the default and the only one.
 func (p Partition) Prune(keep string) error {

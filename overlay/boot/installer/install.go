@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"syscall"
@@ -19,6 +18,7 @@ import (
 
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
+	"kiln/internal/store"
 	"kiln/overlay/boot/console"
 	"kiln/overlay/boot/kernel"
 )
@@ -127,7 +127,7 @@ func (m *medium) mountRoot(cmdline layout.Cmdline) error {
 		return err
 	}
 	defer config.Close()
-	if err := kernel.MountChroot(slot.Name(), cmdline.Root); err != nil {
+	if err := kernel.MountRoot(slot.Name(), cmdline.Root, unix.MS_BIND); err != nil {
 		return err
 	}
 	return kernel.Mount(config.Name(), kernel.NewRoot+layout.ConfigMount, "vfat", unix.MS_RDONLY, "")
@@ -152,10 +152,7 @@ func (u uncached) Sync() error {
 // CarryOver gives a new node the copy that the installer made of a config drive, which may be gone
 // by the next boot.
 func CarryOver() error {
-	files, err := os.ReadDir(layout.CarryDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil || len(files) == 0 {
+	if files, err := store.Names(layout.CarryDir); err != nil || len(files) == 0 {
 		return err
 	}
 	dir := layout.StateMount + layout.DataSourceDir

@@ -49,9 +49,9 @@ func Mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
-// mountRoot mounts the verified root on a device at NewRoot, and moves or binds the kernel's file
-// systems into it.
-func mountRoot(device string, root verity.Volume, how uintptr) error {
+// MountRoot mounts the verified root on a device at NewRoot, and brings the kernel's file systems into it:
+// by MS_MOVE for good, or by MS_BIND for programs that are run in a chroot.
+func MountRoot(device string, root verity.Volume, how uintptr) error {
 	if err := openVerity(device, root); err != nil {
 		return fmt.Errorf("cannot open %s with dm-verity: %w", device, err)
 	}
@@ -66,12 +66,7 @@ func mountRoot(device string, root verity.Volume, how uintptr) error {
 	return nil
 }
 
-// MountChroot mounts the verified root on a device at NewRoot, for programs that are run in a chroot.
-func MountChroot(device string, root verity.Volume) error {
-	return mountRoot(device, root, unix.MS_BIND)
-}
-
-// UnmountChroot undoes MountChroot, and all that has been mounted below it.
+// UnmountChroot undoes a MountRoot with MS_BIND, and all that has been mounted below it.
 func UnmountChroot() error {
 	if err := unix.Unmount(NewRoot, unix.MNT_DETACH); err != nil {
 		return err
@@ -81,7 +76,7 @@ func UnmountChroot() error {
 
 // EnterRoot opens the verified root on a device, and makes it this process's root.
 func EnterRoot(device string, root verity.Volume) error {
-	if err := mountRoot(device, root, unix.MS_MOVE); err != nil {
+	if err := MountRoot(device, root, unix.MS_MOVE); err != nil {
 		return err
 	}
 	// The initramfs would otherwise hold its memory for good.

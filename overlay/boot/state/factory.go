@@ -3,7 +3,6 @@
 package state
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/moby/sys/atomicwriter"
 	"golang.org/x/sys/unix"
 
 	"kiln/internal/store"
@@ -27,7 +25,7 @@ type record map[string]string
 type factoryFile struct {
 	// name is its path on a node, and source its path in the image.
 	name, source string
-	info         fs.FileInfo
+	isDir        bool
 }
 
 // fillState copies the image's files to the state. Those below initial are copied where they are
@@ -87,15 +85,7 @@ func (r record) write(state string) error {
 	if err != nil {
 		return err
 	}
-	dir, err := os.Open(state)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := atomicwriter.WriteFile(state+recordFile, text, 0o600); err != nil {
-		return err
-	}
-	return dir.Sync()
+	return store.Write(state+recordFile, text, 0o600)
 }
 
 // listFactory returns what the image has at and below the roots, with the folders above them, parents first.
@@ -108,12 +98,10 @@ func listFactory(factory string, roots []string) (files []factoryFile, err error
 			return err
 		}
 		isAbove := slices.ContainsFunc(roots, func(root string) bool { return isWithin(root, []string{name}) })
-		if !isAbove && !isWithin(name, roots) {
-			return nil
+		if isAbove || isWithin(name, roots) {
+			files = append(files, factoryFile{name, source, e.IsDir()})
 		}
-		info, err := e.Info()
-		files = append(files, factoryFile{name, source, info})
-		return err
+		return nil
 	})
 	return files, err
 }
@@ -149,7 +137,7 @@ func copyFiles(state string, files []factoryFile, old, now record) error {
 		existing, err := os.Lstat(state + f.name)
 		_, ours := old[f.name]
 		switch unchanged := old[f.name] == now[f.name]; {
-		case err == nil && f.info.IsDir() && !existing.IsDir() && (!ours || unchanged):
+		case err == nil && f.isDir && !existing.IsDir() && (!ours || unchanged):
 			replaced = append(replaced, f.name)
 		case err != nil || !unchanged:
 			if err := store.Copy(f.source, state+f.name); err != nil {
@@ -165,7 +153,5 @@ func (f factoryFile) digest() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	h := sha256.New()
-	fmt.Fprintf(h, "%d %d %d %q\n%s", uint32(e.Mode), e.UID, e.GID, e.Link, e.Content)
-	return fmt.Sprintf("%x", h.Sum(nil)), nil
+	return store.Checksum(fmt.Appendf(nil, "%d %d %d %q\n%s", uint32(e.Mode), e.UID, e.GID, e.Link, e.Content)), nil
 }

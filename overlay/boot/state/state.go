@@ -17,10 +17,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/moby/sys/atomicwriter"
 	"golang.org/x/sys/unix"
 
 	"kiln/internal/layout"
+	"kiln/internal/store"
 	"kiln/overlay/boot/console"
 	"kiln/overlay/boot/kernel"
 )
@@ -42,10 +42,7 @@ const (
 func Open(state string) error {
 	text, err := os.ReadFile(state + formatFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := os.MkdirAll(path.Dir(state+formatFile), 0o755); err != nil {
-			return err
-		}
-		return atomicwriter.WriteFile(state+formatFile, fmt.Appendln(nil, stateFormat), 0o644)
+		return store.Write(state+formatFile, fmt.Appendln(nil, stateFormat), 0o644)
 	} else if err != nil {
 		return err
 	}
@@ -68,7 +65,7 @@ func machineID(state string) (string, error) {
 	raw = make([]byte, 16)
 	_, _ = rand.Read(raw) // it never fails
 	id = hex.EncodeToString(raw)
-	return id, atomicwriter.WriteFile(state+machineIDFile, []byte(id+"\n"), 0o444)
+	return id, store.Write(state+machineIDFile, []byte(id+"\n"), 0o444)
 }
 
 // Attach fills the state from the image, and binds it into the root. Of the paths under /etc that are

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"kiln/internal/store"
 )
 
 // Interval is how often Pet must be called. Some boards' watchdogs count no further than 15 s.
@@ -26,11 +28,8 @@ func attribute(name, key string) string {
 
 func isSoft(name string) bool { return attribute(name, "identity") == "Software Watchdog" }
 
-func names() (all []string) {
-	entries, _ := os.ReadDir(class) // absent until a driver is loaded
-	for _, entry := range entries {
-		all = append(all, entry.Name())
-	}
+func names() []string {
+	all, _ := store.Names(class) // none until a driver is loaded
 	return all
 }
 
