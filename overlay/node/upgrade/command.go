@@ -56,7 +56,7 @@ func (c Command) Upgrade(ctx context.Context, r Request) error {
 		if outcome.Request = r.ID; r.ID == "" {
 			return nil
 		}
-		return c.Answer(outcome)
+		return c.change("record the answer", func(record *Record) { record.conclude(outcome) })
 	}
 	switch err = c.prepare(ctx, r); {
 	case errors.Is(err, errRunning):
@@ -76,9 +76,10 @@ func (c Command) prepare(ctx context.Context, r Request) error {
 	switch {
 	// A rollout can name no file.
 	case r.ID == "" && source.IsFile(r.Source):
-		var file io.Closer
-		if u, file, err = source.OpenFile(ctx, r.Source, c.Image.Board); err == nil {
+		var file *update.Archive
+		if file, err = update.OpenArchive(r.Source); err == nil {
 			defer file.Close()
+			u, err = source.First(ctx, c.Image.Board, file)
 		}
 	case r.Unsigned:
 		err = errors.New("there is no such file, and --unsigned is for files alone")
@@ -92,7 +93,7 @@ func (c Command) prepare(ctx context.Context, r Request) error {
 		c.API = c.apiVersion(ctx, c.Setup)
 	}
 	c.Show = func(phase string) { fmt.Fprintln(c.Out, diag.Printable(phase)) }
-	if err := c.Stage(ctx, u, Options{AllowOlder: r.AllowOlder, Unsigned: r.Unsigned, Requested: r.ID != ""}); err != nil {
+	if err := c.Stage(ctx, u, r); err != nil {
 		return err
 	}
 	fmt.Fprintf(c.Out, "Fetched %d bytes of %d (%s, %.2f%%)\n",

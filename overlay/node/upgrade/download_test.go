@@ -29,7 +29,7 @@ func TestAFailedDownloadKeepsTheWayBack(t *testing.T) {
 		m, n, images := series(t, family)
 		n = m.upgrade(n, images[1])
 		u := images[2].updateThrough(t, testKey, func(s update.Source) update.Source { return goneRegistry{s} })
-		wantError(t, n.Stage(t.Context(), u, Options{}), "has gone")
+		wantError(t, n.Stage(t.Context(), u, Request{}), "has gone")
 		previous, err := n.Previous(t.Context())
 		must(t, err)
 		must(t, n.Arm(previous, nil, Conditions{}))

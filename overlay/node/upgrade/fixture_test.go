@@ -249,7 +249,7 @@ func (m *machine) start() (n *Node, onTrial bool) {
 func (m *machine) prepare(n *Node, next image, c Conditions) {
 	m.t.Helper()
 	u := next.update(m.t, testKey)
-	must(m.t, n.Stage(m.t.Context(), u, Options{AllowOlder: true}))
+	must(m.t, n.Stage(m.t.Context(), u, Request{AllowOlder: true}))
 	must(m.t, n.Arm(u.Summary, u.BootFiles, c))
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -71,10 +72,10 @@ func (g *Guard) Start(ctx context.Context) (join func()) {
 	}
 	g.detail.Store(new("the node is starting"))
 	g.hold.Store(new("k3s"))
-	verdict, done := make(chan Verdict, 1), make(chan struct{})
+	verdict := make(chan Verdict, 1)
 	go func() { verdict <- g.watch(ctx) }()
-	go func() {
-		defer close(done)
+	var petting sync.WaitGroup
+	petting.Go(func() {
 		for {
 			g.watchdogs.Pet()
 			select {
@@ -87,8 +88,8 @@ func (g *Guard) Start(ctx context.Context) (join func()) {
 			case <-time.After(watchdog.Interval):
 			}
 		}
-	}()
-	return func() { <-done }
+	})
+	return petting.Wait
 }
 
 // watch returns Wait if ctx ends first.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -134,7 +135,24 @@ func (r *Record) conclude(outcome fleet.Outcome) {
 	}
 }
 
-// Answer records the end of a rollout's request that has led to no trial.
-func (n *Node) Answer(outcome fleet.Outcome) error {
-	return n.change("record the answer", func(r *Record) { r.conclude(outcome) })
+// phaseName is the file in RunDir in which a running upgrade gives its process ID and its phase.
+const phaseName = "upgrade-phase"
+
+// SetPhase says what this process is doing, until it ends.
+func (n *Node) SetPhase(phase string) {
+	if n.Show != nil {
+		n.Show(phase)
+	}
+	// An upgrade that cannot be watched is still worth having.
+	_ = store.Write(filepath.Join(n.RunDir, phaseName), fmt.Appendf(nil, "%d %s", os.Getpid(), phase), 0o644)
+}
+
+// Phase returns what a running upgrade is doing, or "". It needs no privilege.
+func Phase(runDir string) string {
+	text, _ := os.ReadFile(filepath.Join(runDir, phaseName)) // absent until an upgrade has run
+	pid, phase, _ := strings.Cut(string(text), " ")
+	if _, err := os.Stat("/proc/" + pid); err != nil {
+		return ""
+	}
+	return phase
 }

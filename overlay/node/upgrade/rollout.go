@@ -24,13 +24,13 @@ import (
 // upgrades that are asked for there.
 type Member struct {
 	*Node
-	// busy is set while a request is carried out, and ended is raised after that.
-	busy  atomic.Bool
-	ended wait.Signal
+	// busy is set while a request is carried out. wake is raised after that, and when the Node object changes.
+	busy atomic.Bool
+	wake wait.Signal
 }
 
 // NewMember returns a node's part in rollouts.
-func NewMember(n *Node) *Member { return &Member{Node: n, ended: wait.NewSignal()} }
+func NewMember(n *Node) *Member { return &Member{Node: n, wake: wait.NewSignal()} }
 
 // phasePause parts two looks at an upgrade that is under way.
 const phasePause = 2 * time.Second
@@ -39,34 +39,31 @@ const phasePause = 2 * time.Second
 func (m *Member) Follow(ctx context.Context, client *kube.Client, name string, server bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	seen, lost := make(chan kube.Meta), make(chan error, 1)
+	var latest atomic.Pointer[kube.Meta]
+	lost := make(chan error, 1)
 	own := "/api/v1/nodes?fieldSelector=" + url.QueryEscape("metadata.name="+name)
 	go func() {
 		lost <- client.Watch(ctx, own, func(change kube.Change) {
 			var meta kube.Meta
 			text, err := json.Marshal(change.Object["metadata"])
-			if err != nil || json.Unmarshal(text, &meta) != nil || change.Type == "DELETED" {
-				return
-			}
-			select {
-			case seen <- meta:
-			case <-ctx.Done():
+			if err == nil && json.Unmarshal(text, &meta) == nil && change.Type != "DELETED" {
+				latest.Store(&meta)
+				m.wake.Raise()
 			}
 		})
 	}()
 	var again <-chan time.Time
-	for meta := (kube.Meta{}); ; {
+	for {
 		select {
 		case err := <-lost:
 			return err
-		case meta = <-seen:
-		case <-m.ended:
+		case <-m.wake:
 		case <-again:
 		}
-		if meta.Name == "" {
+		if latest.Load() == nil {
 			continue
 		}
-		status, err := m.publish(ctx, client, meta, server)
+		status, err := m.publish(ctx, client, *latest.Load(), server)
 		if err != nil {
 			return err
 		}
@@ -125,7 +122,7 @@ func (m *Member) begin(meta kube.Meta, record Record, status fleet.Status) {
 		go func() {
 			m.run(*request)
 			m.busy.Store(false)
-			m.ended.Raise()
+			m.wake.Raise()
 		}()
 	}
 }
@@ -152,6 +149,6 @@ func runUpgrade(request fleet.Request) {
 			log.Print(err)
 		}
 		// A request that has got no answer, as another upgrade was running, is tried again.
-		wait.Sleep(context.Background(), retryPause)
+		time.Sleep(retryPause)
 	}
 }

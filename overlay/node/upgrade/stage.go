@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
@@ -29,18 +30,9 @@ var errRunning = errors.New("the node already runs this image")
 var errOnTrial = errors.New("the running image is still on trial, and the other slot holds the last good one; " +
 	"wait for the trial to end, or run kiln-node rollback")
 
-// Options loosen the checks of an update.
-type Options struct {
-	AllowOlder bool
-	// Requested means that the request has come through the Node object.
-	Requested bool
-	// Unsigned takes an update whatever its signature.
-	Unsigned bool
-}
-
 // Check returns why the node refuses an update, or nil.
-func (n *Node) Check(u *update.Update, o Options) error {
-	if err := u.Verify(n.PublicKeys); err != nil && !o.Unsigned {
+func (n *Node) Check(u *update.Update, request Request) error {
+	if err := u.Verify(n.PublicKeys); err != nil && !request.Unsigned {
 		return fmt.Errorf("%w; sign it with a key from signing.publicKeys, or copy it here as a file and add --unsigned", err)
 	}
 	r, err := n.Record()
@@ -51,16 +43,16 @@ func (n *Node) Check(u *update.Update, o Options) error {
 		return errOnTrial
 	case u.RootHash == n.Image.RootHash:
 		return errRunning
-	case o.Requested && !o.AllowOlder && !u.Follows(n.Image):
+	case request.ID != "" && !request.AllowOlder && !u.Follows(n.Image):
 		return fmt.Errorf("%s is not a later image than %s, so a rollout needs the signing key and --allow-older", u, n.Image)
 	}
-	return n.Admits(u.Summary, o.AllowOlder)
+	return n.Admits(u.Summary, request.AllowOlder)
 }
 
 // Stage writes an update to the idle slot and the boot partition. The node does not boot it yet.
 // The image in that slot stays whole until all of the update has been fetched.
-func (n *Node) Stage(ctx context.Context, u *update.Update, o Options) error {
-	if err := n.Check(u, o); err != nil {
+func (n *Node) Stage(ctx context.Context, u *update.Update, request Request) error {
+	if err := n.Check(u, request); err != nil {
 		return err
 	}
 	slot, err := os.OpenFile(n.IdleSlot, os.O_RDWR, 0)
@@ -83,11 +75,9 @@ func (n *Node) Stage(ctx context.Context, u *update.Update, o Options) error {
 	if err := n.seal(ctx, slot, u.Root()); err != nil {
 		return err
 	}
-	files, err := stagedFiles(staged, u.BootFiles)
-	if err != nil {
-		return err
-	}
-	return n.UseBoot(func(p bootpart.Partition) error { return p.Add(layout.EntryName(u.RootHash), files) })
+	return n.withStaged(u.BootFiles, func(files []bootpart.File) error {
+		return n.UseBoot(func(p bootpart.Partition) error { return p.Add(layout.EntryName(u.RootHash), files) })
+	})
 }
 
 func (n *Node) fetch(ctx context.Context, u *update.Update, slot, staged *os.File) error {
@@ -128,11 +118,9 @@ func (n *Node) openSpool(u *update.Update) (_ *os.File, room int64, _ error) {
 	prefix := filepath.Join(n.StateDir, "upgrade.pack-")
 	name := prefix + u.Pack.Digest.Hex
 	others, _ := filepath.Glob(prefix + "*") // the pattern is sound
-	for _, other := range others {
-		if other != name {
-			if err := os.Remove(other); err != nil {
-				return nil, 0, err
-			}
+	for _, other := range slices.DeleteFunc(others, func(other string) bool { return other == name }) {
+		if err := os.Remove(other); err != nil {
+			return nil, 0, err
 		}
 	}
 	var disk unix.Statfs_t
@@ -207,19 +195,25 @@ func (n *Node) seal(ctx context.Context, slot *os.File, want verity.Volume) erro
 	return slot.Sync()
 }
 
-// stagedFiles checks the boot files in the staging file.
-func stagedFiles(staged io.ReaderAt, listed []update.BootFile) (files []bootpart.File, _ error) {
+// withStaged checks the boot files in the staging file, and lets use read them.
+func (n *Node) withStaged(listed []update.BootFile, use func([]bootpart.File) error) error {
+	staged, err := os.Open(n.stagingFile())
+	if err != nil {
+		return err
+	}
+	defer staged.Close()
+	var files []bootpart.File
 	var offset int64
 	for _, f := range listed {
 		sum := sha256.New()
 		if _, err := io.Copy(sum, io.NewSectionReader(staged, offset, f.Size)); err != nil {
-			return nil, err
+			return err
 		}
 		if hex.EncodeToString(sum.Sum(nil)) != f.SHA256 {
-			return nil, fmt.Errorf("the boot file %s does not match its hash", f.Path)
+			return fmt.Errorf("the boot file %s does not match its hash", f.Path)
 		}
 		files = append(files, bootpart.File{Path: f.Path, Content: io.NewSectionReader(staged, offset, f.Size)})
 		offset += f.Size
 	}
-	return files, nil
+	return use(files)
 }

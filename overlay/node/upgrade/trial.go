@@ -33,12 +33,9 @@ func (n *Node) Arm(image update.Summary, files []update.BootFile, c Conditions) 
 // Previous returns the image that a rollback would go to, once it has checked that slot.
 func (n *Node) Previous(ctx context.Context) (update.Summary, error) {
 	r, err := n.Record()
-	if err != nil {
-		return update.Summary{}, err
-	}
-	if r.Previous == nil {
-		return update.Summary{}, errors.New("the idle slot holds no earlier image that has worked; " +
-			"install one with kiln-node upgrade --allow-older")
+	if err != nil || r.Previous == nil {
+		return update.Summary{}, cmp.Or(err, errors.New("the idle slot holds no earlier image that has worked; "+
+			"install one with kiln-node upgrade --allow-older"))
 	}
 	if err := n.Admits(*r.Previous, true); err != nil {
 		return *r.Previous, err
@@ -65,7 +62,7 @@ func (n *Node) Settle() (*Trial, error) {
 		return nil, n.fellBack(r.Trial)
 	}
 	var chosen string
-	if err := n.UseBoot(func(p bootpart.Partition) (err error) { chosen, err = p.Default(); return err }); err != nil {
+	if err := n.UseBoot(func(p bootpart.Partition) (err error) { chosen, _, err = p.Default(); return err }); err != nil {
 		return r.Trial, err
 	}
 	if chosen == n.entry() {
@@ -87,25 +84,22 @@ func (n *Node) Settle() (*Trial, error) {
 }
 
 func (n *Node) fellBack(t *Trial) error {
-	var note string
-	var initRan bool
+	reason := "it did not reach its init: the kernel panicked, it found no disk, or the firmware did not start it"
 	err := n.UseBoot(func(p bootpart.Partition) error {
-		note, initRan = p.ReadNote()
+		switch note, initRan := p.ReadNote(); {
+		case t.Fault != "":
+			reason = t.Fault
+		case t.Started:
+			reason = "the machine was restarted, hung or lost power during the trial"
+		case note != "":
+			reason = "it could not boot: " + note
+		case initRan:
+			reason = "it hung or crashed before kiln-node started"
+		}
 		return p.Prune(n.entry())
 	})
 	if err != nil {
 		return err
-	}
-	reason := "it did not reach its init: the kernel panicked, it found no disk, or the firmware did not start it"
-	switch {
-	case t.Fault != "":
-		reason = t.Fault
-	case t.Started:
-		reason = "the machine was restarted, hung or lost power during the trial"
-	case note != "":
-		reason = "it could not boot: " + note
-	case initRan:
-		reason = "it hung or crashed before kiln-node started"
 	}
 	err = n.change("record the fallback", func(r *Record) {
 		r.conclude(fleet.Outcome{Request: t.Request, Image: t.Image.String(), Result: fleet.FellBack, Reason: reason})
@@ -135,11 +129,12 @@ func (n *Node) Commit() error {
 	t := r.Trial
 	outcome := fleet.Outcome{Request: t.Request, Image: t.Image.String(), Result: fleet.Good}
 	err = n.UseBoot(func(p bootpart.Partition) error {
-		if err := p.Commit(n.entry()); err != nil {
+		if err := p.Commit(n.entry()); err != nil || len(t.BootFiles) == 0 {
 			return err
 		}
+		replace := func(files []bootpart.File) error { return p.ReplaceShared(files, layout.EntryName(t.From.RootHash)) }
 		// The old loader has just booted this image, so it can stay.
-		if err := n.replaceShared(p, t); err != nil {
+		if err := n.withStaged(t.BootFiles, replace); err != nil {
 			outcome.Reason = "the old loader and firmware are kept: " + err.Error()
 			log.Print(outcome.Reason)
 		}
@@ -153,20 +148,4 @@ func (n *Node) Commit() error {
 		r.Previous, r.HeldFrom, r.Trial = &t.From, &t.From, nil
 	})
 	return errors.Join(err, os.RemoveAll(n.stagingFile()))
-}
-
-func (n *Node) replaceShared(p bootpart.Partition, t *Trial) error {
-	if len(t.BootFiles) == 0 {
-		return nil
-	}
-	staged, err := os.Open(n.stagingFile())
-	if err != nil {
-		return err
-	}
-	defer staged.Close()
-	files, err := stagedFiles(staged, t.BootFiles)
-	if err != nil {
-		return err
-	}
-	return p.ReplaceShared(files, layout.EntryName(t.From.RootHash))
 }

@@ -127,18 +127,18 @@ func TestARefusedUpdateKeepsTheWayBack(t *testing.T) {
 	m, n, images := series(t, uefi)
 	n = m.upgrade(n, images[1])
 	foreign := ed25519.NewKeyFromSeed([]byte(strings.Repeat("x", ed25519.SeedSize)))
-	wantError(t, n.Stage(t.Context(), images[2].update(t, nil), Options{}), "not signed")
-	wantError(t, n.Stage(t.Context(), images[2].update(t, foreign), Options{}), "not signed by a key")
-	wantError(t, n.Stage(t.Context(), images[0].update(t, testKey), Options{}), "older")
-	wantError(t, n.Stage(t.Context(), images[1].update(t, testKey), Options{}), "already runs")
-	wantError(t, n.Stage(t.Context(), newImage(t, pi, 3, "").update(t, testKey), Options{}), "for the board")
+	wantError(t, n.Stage(t.Context(), images[2].update(t, nil), Request{}), "not signed")
+	wantError(t, n.Stage(t.Context(), images[2].update(t, foreign), Request{}), "not signed by a key")
+	wantError(t, n.Stage(t.Context(), images[0].update(t, testKey), Request{}), "older")
+	wantError(t, n.Stage(t.Context(), images[1].update(t, testKey), Request{}), "already runs")
+	wantError(t, n.Stage(t.Context(), newImage(t, pi, 3, "").update(t, testKey), Request{}), "for the board")
 	_, err := n.Previous(t.Context())
 	must(t, err)
 
 	u := images[2].update(t, nil)
-	must(t, errors.Join(n.Stage(t.Context(), u, Options{Unsigned: true}), n.Arm(u.Summary, u.BootFiles, Conditions{})))
+	must(t, errors.Join(n.Stage(t.Context(), u, Request{Unsigned: true}), n.Arm(u.Summary, u.BootFiles, Conditions{})))
 	n, _ = m.start()
-	wantError(t, n.Stage(t.Context(), images[3].update(t, testKey), Options{}), "still on trial")
+	wantError(t, n.Stage(t.Context(), images[3].update(t, testKey), Request{}), "still on trial")
 }
 
 func TestOneUpgradeAtATime(t *testing.T) {
@@ -196,10 +196,10 @@ func TestARequestWithNoPermitLeadsOnlyForward(t *testing.T) {
 	rebuilt, renamed := images[0], images[0]
 	rebuilt.Version, renamed.Name, renamed.Version = "2.0.0+old", "other", "9.0.0"
 	for _, i := range []image{images[0], rebuilt, renamed} {
-		wantError(t, n.Check(i.update(t, testKey), Options{Requested: true}), "needs the signing key")
-		must(t, n.Check(i.update(t, testKey), Options{Requested: true, AllowOlder: true}))
+		wantError(t, n.Check(i.update(t, testKey), Request{ID: "r1"}), "needs the signing key")
+		must(t, n.Check(i.update(t, testKey), Request{ID: "r1", AllowOlder: true}))
 	}
-	must(t, n.Check(images[2].update(t, testKey), Options{Requested: true}))
+	must(t, n.Check(images[2].update(t, testKey), Request{ID: "r1"}))
 }
 
 func TestHoldAwaitsNodesThatLackTheImages(t *testing.T) {
@@ -251,7 +251,7 @@ func TestPiKeepsTheUsersConfigLines(t *testing.T) {
 	m, n, images := series(t, pi)
 	edited := "# os_prefix=kiln-0000000000000000/\n" + m.read("boot/config.txt") + "[pi4]\nover_voltage=2\n"
 	m.write("boot/config.txt", "\ufeff"+strings.ReplaceAll(edited, "\n", "\r\n"))
-	must(t, n.Stage(t.Context(), images[1].update(t, testKey), Options{}))
+	must(t, n.Stage(t.Context(), images[1].update(t, testKey), Request{}))
 	m.write("boot/config.txt", strings.Replace(m.read("boot/config.txt"), "kiln-0000000000000000", "none", 1))
 	m.upgrade(n, images[1])
 	got := m.read("boot/config.txt")

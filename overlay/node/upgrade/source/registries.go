@@ -63,15 +63,7 @@ func (n Network) Find(ctx context.Context, reference, board string) (*update.Upd
 	if err != nil {
 		return nil, err
 	}
-	var faults []error
-	for _, source := range sources {
-		catalog, err := update.Open(ctx, source)
-		if err == nil {
-			return catalog.Get(ctx, board)
-		}
-		faults = append(faults, err)
-	}
-	return nil, errors.Join(faults...)
+	return First(ctx, board, sources...)
 }
 
 func (n Network) sources(reference string) (sources []*update.Registry, _ error) {
