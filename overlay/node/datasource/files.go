@@ -1,38 +1,54 @@
 package datasource
 
 import (
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 
+	"kiln/internal/store"
 	"kiln/internal/yamldoc"
 	"kiln/overlay/config/plan"
 )
 
-// getter reads one file of a drive, folder or server. One that is not there gives fs.ErrNotExist.
-type getter func(name string) ([]byte, error)
-
-// optional reads a file that may be missing.
-func (get getter) optional(name string) ([]byte, error) {
-	data, err := get(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return data, err
+// reader takes files from one drive, folder or server. After its first fault it asks for no more, so
+// that err need only be checked at the end.
+type reader struct {
+	// get gives fs.ErrNotExist for a file that is not there.
+	get func(name string) ([]byte, error)
+	err error
 }
 
-// decode reads a JSON file into each target. The library's message is left out, as it may quote the file.
-func (get getter) decode(name string, targets ...any) error {
-	data, err := get(name)
+func (r *reader) fail(err error) { r.err = cmp.Or(r.err, err) }
+
+// required reads a file that must be there.
+func (r *reader) required(name string) (data []byte) {
+	if r.err == nil {
+		data, r.err = r.get(name)
+	}
+	return data
+}
+
+// optional gives nil for a file that is missing.
+func (r *reader) optional(name string) (data []byte) {
+	if r.err == nil {
+		data = r.required(name)
+		r.err = store.UnlessMissing(r.err)
+	}
+	return data
+}
+
+// decode reads a JSON file, as required or optional, into each target, and reports whether it has. The
+// library's message is left out, as it may quote the file.
+func (r *reader) decode(read func(string) []byte, name string, targets ...any) bool {
+	data := read(name)
 	for _, target := range targets {
-		if err == nil && json.Unmarshal(data, target) != nil {
-			return fmt.Errorf("%s is not the JSON that was expected", name)
+		if data != nil && json.Unmarshal(data, target) != nil {
+			r.fail(fmt.Errorf("%s is not the JSON that was expected", name))
 		}
 	}
-	return err
+	return data != nil && r.err == nil
 }
 
 // readAll reads up to the size that a config may have.
@@ -120,8 +136,6 @@ func newInstanceData(cloud, region, zone string, meta object) *instanceData {
 	data.V1.Cloud, data.V1.Platform, data.V1.Region, data.V1.Zone = cloud, cloud, region, zone
 	return data
 }
-
-func (m metaData) bytes() []byte { return encode(m) }
 
 func encode(v any) []byte {
 	data, _ := json.MarshalIndent(v, "", "  ") // Plain structs of text and numbers always encode.

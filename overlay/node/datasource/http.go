@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -40,9 +41,7 @@ func (r request) send(ctx context.Context, client *http.Client) ([]byte, error) 
 	if err != nil {
 		return nil, withoutURL(err)
 	}
-	for name, values := range r.header {
-		req.Header[name] = values
-	}
+	maps.Copy(req.Header, r.header)
 	resp, err := client.Do(req)
 	if err != nil {
 		return nil, withoutURL(err)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"kiln/internal/layout"
+	"kiln/internal/store"
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/datasource/drive"
 )
@@ -20,7 +21,8 @@ const fwCfgDir = "/sys/firmware/qemu_fw_cfg/by_name/opt/kiln"
 // readLocal returns the first data source that needs no network, or nothing.
 func (l *loader) readLocal() ([]plan.Source, error) {
 	if _, err := os.Stat(l.path(fwCfgDir)); err == nil && l.adopts("fw_cfg", "fw_cfg") {
-		f, err := readNoCloud(func(name string) ([]byte, error) { return readFile(l.path(fwCfgDir + "/" + name + "/raw")) })
+		get := func(name string) ([]byte, error) { return readFile(l.path(fwCfgDir + "/" + name + "/raw")) }
+		f, err := readNoCloud(&reader{get: get})
 		return localSources("fw_cfg", f, err)
 	}
 	drives := drive.OpenAll(l.Root)
@@ -29,7 +31,7 @@ func (l *loader) readLocal() ([]plan.Source, error) {
 	}
 	for _, kind := range []struct {
 		label, name string
-		read        func(getter) (files, error)
+		read        func(*reader) (files, error)
 	}{{"cidata", "nocloud", readNoCloud}, {"config-2", "configdrive", l.readConfigDrive}} {
 		other := func(d *drive.Drive) bool { return !strings.EqualFold(d.Label, kind.label) }
 		labelled := slices.DeleteFunc(slices.Clone(drives), other)
@@ -43,7 +45,7 @@ func (l *loader) readLocal() ([]plan.Source, error) {
 		if len(labelled) > 1 {
 			return nil, fmt.Errorf("%s and %s are both labelled %s; detach one", labelled[0].Name, labelled[1].Name, kind.label)
 		}
-		f, err := kind.read(labelled[0].Get)
+		f, err := kind.read(&reader{get: labelled[0].Get})
 		return localSources(kind.label, f, err)
 	}
 	if slices.Contains(l.names, "cdrom") {
@@ -74,7 +76,7 @@ func (l *loader) readBootPartition(drives []*drive.Drive) ([]plan.Source, error)
 	if !slices.ContainsFunc([]string{"user-data", "meta-data", "network-config"}, has) || !l.adopts("boot", "boot") {
 		return nil, nil
 	}
-	f, err := readNoCloud(drives[i].Get)
+	f, err := readNoCloud(&reader{get: drives[i].Get})
 	if errors.Is(err, errNoUserData) {
 		// Imager writes none where only Wi-Fi was set.
 		err = nil
@@ -105,8 +107,8 @@ func readCDROM(drives []*drive.Drive) ([]plan.Source, error) {
 			if errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
-			meta, metaErr := getter(d.Get).optional("meta-data")
-			return localSources("cdrom", files{meta: meta, user: user}, errors.Join(err, metaErr))
+			meta, metaErr := d.Get("meta-data")
+			return localSources("cdrom", files{meta: meta, user: user}, errors.Join(err, store.UnlessMissing(metaErr)))
 		}
 	}
 	return nil, nil

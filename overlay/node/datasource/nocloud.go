@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path"
@@ -20,25 +19,15 @@ import (
 var errNoUserData = errors.New("there is no file user-data; add one, which may be empty")
 
 // readNoCloud reads NoCloud's four files. It returns the others also where user-data is missing.
-func readNoCloud(get getter) (files, error) {
-	var f files
-	var err error
-	if f.meta, err = get.optional("meta-data"); err != nil {
-		return files{}, err
+func readNoCloud(r *reader) (files, error) {
+	f := files{meta: r.optional("meta-data"), network: r.optional("network-config"), vendor: r.optional("vendor-data")}
+	if r.err != nil {
+		return files{}, r.err
 	}
-	if f.network, err = get.optional("network-config"); err != nil {
-		return files{}, err
+	if f.user = r.optional("user-data"); f.user == nil && seedFrom(f.meta) == "" {
+		r.fail(errNoUserData)
 	}
-	if f.vendor, err = get.optional("vendor-data"); err != nil {
-		return files{}, err
-	}
-	if f.user, err = get("user-data"); errors.Is(err, fs.ErrNotExist) {
-		if seedFrom(f.meta) != "" {
-			return f, nil
-		}
-		return f, errNoUserData
-	}
-	return f, err
+	return f, r.err
 }
 
 // seedFrom returns the URL to which meta-data points, if any.
@@ -61,9 +50,9 @@ func (l *loader) dmi(name string) string {
 	return strings.TrimSpace(string(data))
 }
 
-// parseLine reads ds=nocloud;s=URL;h=NAME;i=ID out of a command line or a serial number.
-func parseLine(line string) metaData {
-	var m metaData
+// line reads ds=nocloud;s=URL;h=NAME;i=ID out of the serial number and, over that, the kernel's command line.
+func (l *loader) line() (m metaData) {
+	line := l.dmi("product_serial") + " " + l.Cmdline
 	// Boot loaders need the semicolon quoted or escaped, and some pass that on.
 	for word := range strings.FieldsSeq(strings.NewReplacer(`"`, "", "'", "", `\;`, ";").Replace(line)) {
 		parts := strings.Split(word, ";")
@@ -73,25 +62,15 @@ func parseLine(line string) metaData {
 		for _, part := range parts[1:] {
 			switch key, value, _ := strings.Cut(part, "="); key {
 			case "s", "seedfrom":
-				m.SeedFrom = value
+				m.SeedFrom = cmp.Or(value, m.SeedFrom)
 			case "h", "local-hostname":
-				m.Hostname = value
+				m.Hostname = cmp.Or(value, m.Hostname)
 			case "i", "instance-id":
-				m.InstanceID = value
+				m.InstanceID = cmp.Or(value, m.InstanceID)
 			}
 		}
 	}
 	return m
-}
-
-// line returns what the kernel's command line says of NoCloud, over what the serial number says.
-func (l *loader) line() metaData {
-	kernel, serial := parseLine(l.Cmdline), parseLine(l.dmi("product_serial"))
-	return metaData{
-		InstanceID: cmp.Or(kernel.InstanceID, serial.InstanceID),
-		Hostname:   cmp.Or(kernel.Hostname, serial.Hostname),
-		SeedFrom:   cmp.Or(kernel.SeedFrom, serial.SeedFrom),
-	}
 }
 
 func (l *loader) lineSources() []plan.Source {
@@ -99,7 +78,7 @@ func (l *loader) lineSources() []plan.Source {
 	if m.SeedFrom = ""; m.InstanceID == "" && m.Hostname == "" {
 		return nil
 	}
-	return files{meta: m.bytes()}.sources("ds=nocloud/")
+	return files{meta: encode(m)}.sources("ds=nocloud/")
 }
 
 // seedURLs returns the seeds that a drive, the firmware, the kernel's command line or the config points to.
@@ -146,7 +125,7 @@ func (l *loader) readURL(ctx context.Context, address string) ([]plan.Source, er
 		return nil, errors.New("cannot read the seed: its URL must start with http://, https:// or file://")
 	}
 	name := plan.ShowURL(u)
-	get := getter(func(file string) ([]byte, error) {
+	get := func(file string) ([]byte, error) {
 		switch {
 		case plan.IsFile(u):
 			return readFile(l.path(u.Path + file))
@@ -154,7 +133,7 @@ func (l *loader) readURL(ctx context.Context, address string) ([]plan.Source, er
 			return l.download(ctx, strings.ReplaceAll(address, "%s", file), file)
 		}
 		return l.download(ctx, address+file, file)
-	})
+	}
 	if isLoneFile(u.Path) && !strings.Contains(address, "%s") {
 		data, err := get("")
 		if err != nil {
@@ -162,7 +141,7 @@ func (l *loader) readURL(ctx context.Context, address string) ([]plan.Source, er
 		}
 		return []plan.Source{{Name: name, Kind: plan.Config, Data: data}}, nil
 	}
-	f, err := readNoCloud(get)
+	f, err := readNoCloud(&reader{get: get})
 	if err == nil && f.user == nil {
 		err = errNoUserData
 	}

@@ -1,10 +1,8 @@
 package datasource
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"maps"
 	"slices"
 )
@@ -28,25 +26,21 @@ type openStackMeta struct {
 	Files      []struct{}        `json:"files"`
 }
 
-func readOpenStack(get getter) (files, openStackMeta, error) {
-	var meta openStackMeta
+func readOpenStack(r *reader) (_ files, meta openStackMeta) {
 	var all object
-	if err := get.decode(openStackDir+"meta_data.json", &meta, &all); err != nil {
-		return files{}, meta, err
-	}
+	r.decode(r.required, openStackDir+"meta_data.json", &meta, &all)
 	m := metaData{InstanceID: meta.UUID, Hostname: meta.Hostname}
 	for _, name := range slices.Sorted(maps.Keys(meta.Keys)) {
 		m.Keys = append(m.Keys, lines(meta.Keys[name])...)
 	}
-	user, userErr := get.optional(openStackDir + "user_data")
-	vendor, vendorErr := get.optional(openStackDir + "vendor_data.json")
-	vendor2, vendor2Err := get.optional(openStackDir + "vendor_data2.json")
 	// It is new at each request, and the kept copy would be written each time.
 	delete(all, "random_seed")
 	return files{
-		meta: m.bytes(), vendor: vendorConfig(vendor), vendor2: vendorConfig(vendor2), user: user,
+		meta: encode(m), user: r.optional(openStackDir + "user_data"),
+		vendor:   vendorConfig(r.optional(openStackDir + "vendor_data.json")),
+		vendor2:  vendorConfig(r.optional(openStackDir + "vendor_data2.json")),
 		instance: newInstanceData("openstack", "", meta.Zone, all),
-	}, meta, cmp.Or(userErr, vendorErr, vendor2Err)
+	}, meta
 }
 
 // vendorConfig returns the part of vendor_data.json that is meant for cloud-init: a string or a list of
@@ -68,10 +62,10 @@ func vendorConfig(data []byte) []byte {
 }
 
 // readConfigDrive also reads the network, which may have no DHCP where a drive is used.
-func (l *loader) readConfigDrive(get getter) (files, error) {
-	f, meta, err := readOpenStack(get)
-	if err != nil {
-		return files{}, err
+func (l *loader) readConfigDrive(r *reader) (files, error) {
+	f, meta := readOpenStack(r)
+	if r.err != nil {
+		return files{}, r.err
 	}
 	f.instance.V1.Cloud, f.instance.V1.Platform = "configdrive", "configdrive"
 	if len(meta.Files) > 0 {
@@ -79,16 +73,12 @@ func (l *loader) readConfigDrive(get getter) (files, error) {
 	}
 	var network networkData
 	var all object
-	switch err := get.decode(openStackDir+"network_data.json", &network, &all); {
-	case errors.Is(err, fs.ErrNotExist):
-		if meta.Interfaces != nil {
-			l.warn(errors.New("config-2: the network is given only as an ifupdown file, which is not read; " +
-				"in Proxmox, set citype to nocloud"))
-		}
-	case err != nil:
-		return f, err
-	case len(network.Links) > 0:
+	found := r.decode(r.optional, openStackDir+"network_data.json", &network, &all)
+	if found && len(network.Links) > 0 {
 		f.network, f.instance.DS["network_json"] = network.version1(), all
+	} else if !found && r.err == nil && meta.Interfaces != nil {
+		l.warn(errors.New("config-2: the network is given only as an ifupdown file, which is not read; " +
+			"in Proxmox, set citype to nocloud"))
 	}
-	return f, nil
+	return f, r.err
 }

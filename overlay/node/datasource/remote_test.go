@@ -225,6 +225,13 @@ func TestSeedURLs(t *testing.T) {
 	}
 }
 
+func TestTheCommandLineBeatsTheSerialNumber(t *testing.T) {
+	m := newMachine(t)
+	m.firmware(tree{"product_serial": "ds=nocloud;h=serial;i=42\n"})
+	m.Cmdline = "ds=nocloud;h=kernel;i="
+	m.expect("", `ds=nocloud/meta-data: { "instance-id": "42", "local-hostname": "kernel" }`)
+}
+
 func TestLateServer(t *testing.T) {
 	s, m := serve(t, tree{"/c.yaml?key=S3CRET": "u"}, nil), newMachine(t)
 	m.Named = []string{strings.Replace(s.URL, "//", "//me:S3CRET@", 1) + "/c.yaml?key=S3CRET"}
