@@ -1,6 +1,7 @@
 package addons
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -30,10 +31,8 @@ func (w *watcher) enforce(ctx context.Context, f manifests.File, a addon) (statu
 		}
 		return status.Repairing, "", err
 	}
-	if failure := w.seen.failures[f.Name()]; failure != "" {
-		return status.Failed, failure, nil
-	}
-	return status.Applied, strings.Join(found.Notes, "; "), nil
+	state, failure := w.unapplied(f.Name(), status.Applied)
+	return state, cmp.Or(failure, strings.Join(found.Notes, "; ")), nil
 }
 
 func (w *watcher) guardOf(f manifests.File) (*drift.Guard, error) {

@@ -12,7 +12,7 @@ import (
 	"kiln/internal/fleet"
 	"kiln/internal/kube"
 	"kiln/internal/manifest"
-	"kiln/overlay/node/addons/manifests"
+	"kiln/internal/store"
 	"kiln/overlay/node/addons/status"
 )
 
@@ -108,7 +108,7 @@ func (w *watcher) readHoldings() map[string]string {
 		case f.Sequence != "" && !w.Hold:
 			// It may not have had its turn. If it cannot be read, reveal says so.
 			content, _ := w.Content(f)
-			holdings[f.Name()] = manifests.Checksum(content)
+			holdings[f.Name()] = store.Checksum(content)
 		case f.Mode == manifest.ModeOnce:
 			holdings[f.Name()] = f.Mode
 		default:

@@ -14,9 +14,9 @@ import (
 
 	"kiln/internal/jsonvalue"
 	"kiln/internal/kube"
+	"kiln/internal/store"
 	"kiln/internal/wait"
 	"kiln/k3s"
-	"kiln/overlay/node/addons/manifests"
 )
 
 // Guard watches the objects of one addon. While they rest it makes no request.
@@ -29,11 +29,14 @@ type Guard struct {
 	followers *sync.WaitGroup
 	owner     string
 	targets   []*target
-	resources map[kind]kube.Resource
+	watches   map[kind]*watch
+}
 
-	mu sync.Mutex
-	// digests holds, for each watched kind, the digest of each object by its path.
-	digests map[kind]map[string]string
+// watch follows the addon's objects of one kind.
+type watch struct {
+	kube.Resource
+	// digests maps each object's path to its digest, as last seen.
+	digests sync.Map
 }
 
 type kind struct {
@@ -44,7 +47,7 @@ type kind struct {
 func NewGuard(client *kube.Client, addon string, changed wait.Signal, followers *sync.WaitGroup) *Guard {
 	return &Guard{
 		client: client, changed: changed, followers: followers, owner: k3s.OwnerHash(addon),
-		resources: map[kind]kube.Resource{}, digests: map[kind]map[string]string{},
+		watches: map[kind]*watch{},
 	}
 }
 
@@ -62,7 +65,7 @@ func (g *Guard) Load(data []byte) error {
 			targets = append(targets, newTarget(want, g.owner))
 		}
 	}
-	g.targets, g.Sum = targets, manifests.Checksum(data)
+	g.targets, g.Sum = targets, store.Checksum(data)
 	return nil
 }
 
@@ -103,53 +106,34 @@ func (g *Guard) NoteRepair() {
 }
 
 // locate finds a kind's resource, and starts to watch it.
-func (g *Guard) locate(ctx context.Context, k kind) (kube.Resource, error) {
-	if r, known := g.resources[k]; known {
-		return r, nil
+func (g *Guard) locate(ctx context.Context, k kind) (*watch, error) {
+	if w := g.watches[k]; w != nil {
+		return w, nil
 	}
 	r, err := g.client.Resource(ctx, k.apiVersion, k.name)
+	w := &watch{Resource: r}
 	if err != nil {
-		return r, err
+		return w, err
 	}
-	g.resources[k] = r
+	g.watches[k] = w
 	changed := func(change kube.Change) {
 		live, sum := jsonvalue.Object(change.Object), ""
 		if change.Type != "DELETED" {
 			sum = digest(live)
 		}
-		g.setWatched(k, r.Path(live.Text("metadata", "namespace"), live.Text("metadata", "name")), sum)
+		// A change of status alone leaves the digest as it was.
+		path := r.Path(live.Text("metadata", "namespace"), live.Text("metadata", "name"))
+		if old, _ := w.digests.Swap(path, sum); old != sum {
+			g.changed.Raise()
+		}
+	}
+	lost := func() {
+		for path := range w.digests.Range {
+			w.digests.Delete(path)
+			g.changed.Raise()
+		}
 	}
 	owned := r.Collection() + "?labelSelector=" + url.QueryEscape(k3s.OwnerLabel+"="+g.owner)
-	g.followers.Go(func() { g.client.Follow(ctx, owned, changed, func() { g.forget(k) }) })
-	return r, nil
-}
-
-// watched returns an object's digest as its watch last saw it.
-func (g *Guard) watched(k kind, path string) string {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.digests[k][path]
-}
-
-// setWatched raises the signal for a new digest. A change of status alone leaves it as it was.
-func (g *Guard) setWatched(k kind, path, sum string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.digests[k] == nil {
-		g.digests[k] = map[string]string{}
-	}
-	if g.digests[k][path] != sum {
-		g.digests[k][path] = sum
-		g.changed.Raise()
-	}
-}
-
-// forget drops what a watch had learnt.
-func (g *Guard) forget(k kind) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if len(g.digests[k]) > 0 {
-		g.changed.Raise()
-	}
-	delete(g.digests, k)
+	g.followers.Go(func() { g.client.Follow(ctx, owned, changed, lost) })
+	return w, nil
 }

@@ -71,9 +71,9 @@ func (t *target) String() string {
 // inspect returns what has happened to an object, or "" if it needs no repair now.
 func (g *Guard) inspect(ctx context.Context, t *target) (string, error) {
 	t.drifted, t.found, t.contested = false, "", nil
-	r, err := g.locate(ctx, t.kind)
-	path := r.Path(t.namespace, t.name)
-	if err == nil && t.intact != "" && g.watched(t.kind, path) == t.intact {
+	w, err := g.locate(ctx, t.kind)
+	path := w.Path(t.namespace, t.name)
+	if watched, _ := w.digests.Load(path); t.intact != "" && watched == t.intact {
 		return "", nil
 	}
 	var live jsonvalue.Object
@@ -94,11 +94,11 @@ func (g *Guard) inspect(ctx context.Context, t *target) (string, error) {
 	}
 	t.intact, t.note = "", ""
 	edited, err := g.editedFields(ctx, t, path, live)
-	if err != nil || edited == nil {
-		if err == nil {
-			t.intact = digest(live)
-		}
+	if err != nil {
 		return "", err
+	} else if edited == nil {
+		t.intact = digest(live)
+		return "", nil
 	}
 	t.found = live.Text("metadata", "resourceVersion")
 	if t.found == t.repaired {

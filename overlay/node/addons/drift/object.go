@@ -1,12 +1,12 @@
 package drift
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"maps"
 	"strings"
 
 	"kiln/internal/jsonvalue"
+	"kiln/internal/store"
 )
 
 // essence is the object without what changes by itself.
@@ -21,9 +21,7 @@ func essence(o jsonvalue.Object) map[string]any {
 }
 
 // digest changes when the essence does. Package fmt prints maps in order of key.
-func digest(o jsonvalue.Object) string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%#v", essence(o))))
-}
+func digest(o jsonvalue.Object) string { return store.Checksum(fmt.Appendf(nil, "%#v", essence(o))) }
 
 // controllerOf returns the program that last set a field, or "" if that was k3s's deploy controller
 // or, by way of kubectl, a person. A list counts as one field.

@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -146,17 +145,14 @@ func write(name string, data []byte) error {
 // Touch makes k3s look at a file. It applies it if the Addon has another checksum.
 func (c Config) Touch(rel string) error { return os.Chtimes(c.Path(rel), time.Time{}, time.Now()) }
 
-// Checksum returns what an Addon holds once k3s has applied a file of this content.
-func Checksum(content []byte) string { return fmt.Sprintf("%x", sha256.Sum256(content)) }
-
 // Missing stands for the checksum of a file that cannot be read.
 const Missing = "missing"
 
-// ChecksumOf returns the Checksum of a file.
+// ChecksumOf returns what an Addon holds once k3s has applied a file.
 func (c Config) ChecksumOf(rel string) string {
 	data, err := os.ReadFile(c.Path(rel))
 	if err != nil {
 		return Missing
 	}
-	return Checksum(data)
+	return store.Checksum(data)
 }

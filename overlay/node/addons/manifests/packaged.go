@@ -39,11 +39,13 @@ func (c Config) packagedFiles() ([]File, error) {
 	return files, store.UnlessMissing(err)
 }
 
-// stagesItself reports whether the k3s binary writes its packaged manifests.
-func (c Config) stagesItself() bool {
-	_, err := os.Stat(c.inImage(layout.PackagedDir))
-	return err != nil
+func (c Config) hasPackaged(rel string) bool {
+	_, err := os.Stat(c.inImage(layout.PackagedDir, rel))
+	return err == nil
 }
+
+// stagesItself reports whether the k3s binary writes its packaged manifests.
+func (c Config) stagesItself() bool { return !c.hasPackaged(".") }
 
 // IsComponent tells those of the catalogue from k3s's own roles, which every image has.
 func (c Config) IsComponent(name string) bool {

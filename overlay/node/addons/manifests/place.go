@@ -110,11 +110,6 @@ func (s *preparer) classify(f *File, earlier []File, found Listing) {
 	}
 }
 
-func (c Config) hasPackaged(rel string) bool {
-	_, err := os.Stat(c.inImage(layout.PackagedDir, rel))
-	return err == nil
-}
-
 // place writes a file, or marks it for removal, or makes sure that k3s sees nothing of it.
 func (s *preparer) place(f File, found Listing) error {
 	switch {

@@ -13,6 +13,7 @@ import (
 
 	"kiln/internal/diag"
 	"kiln/internal/manifest"
+	"kiln/internal/store"
 	"kiln/k3s"
 	"kiln/overlay/node/preload"
 )
@@ -34,10 +35,13 @@ type Config struct {
 // they name. The diagnostics are warnings about files that users placed by hand. After an error all
 // else has still been done, so k3s can start.
 func Prepare(c Config) (diag.List, error) {
-	s := preparer{Config: c}
-	s.last = s.readRecord()
-	s.next = s.last
-	err := preload.Link(preload.Config{Root: c.Root, K3s: c.K3s}, &s.next.ImportSettings)
+	last, err := c.loadRecord()
+	s := preparer{Config: c, last: last, next: last}
+	// It does without a damaged record: kiln's files are marked, and package addons finds what is left.
+	if store.UnlessMissing(err) != nil {
+		s.warnings.Warnf(diag.Pos{File: s.recordFile()}, "cannot read the record of addons, so a new one is made: %v", err)
+	}
+	err = preload.Link(preload.Config{Root: c.Root, K3s: c.K3s}, &s.next.ImportSettings)
 	if c.K3s.Role == k3s.Server {
 		err = errors.Join(err, s.copyCharts(), s.placeAll())
 	}

@@ -4,10 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
-	"kiln/internal/diag"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
 	"kiln/k3s"
@@ -81,16 +79,6 @@ func (c Config) loadRecord() (record, error) {
 func (c Config) Files() ([]File, error) {
 	r, err := c.loadRecord()
 	return r.Files, err
-}
-
-// readRecord does without a damaged record: kiln's files are marked, and package addons finds what is left.
-func (s *preparer) readRecord() record {
-	r, err := s.loadRecord()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		s.warnings.Warnf(diag.Pos{File: s.recordFile()},
-			"cannot read the record of addons, so a new one is made: %v", err)
-	}
-	return r
 }
 
 func (c Config) writeRecord(r record) error {

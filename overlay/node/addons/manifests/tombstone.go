@@ -12,7 +12,7 @@ import (
 const tombstone = marker + "# It is empty so that k3s deletes what it once held.\n"
 
 // TombstoneSum is the checksum of an Addon whose objects k3s has deleted.
-var TombstoneSum = Checksum([]byte(tombstone))
+var TombstoneSum = store.Checksum([]byte(tombstone))
 
 func tombstonePath(name string) string { return path.Join(tombstoneFolder, name+".yaml") }
 
