@@ -109,10 +109,7 @@ import "embed"
 //go:embed overlay/boot/bootpart/oneshot.go
 //go:embed overlay/boot/bootpart/shared.go
 //go:embed overlay/boot/bootpart/start.go
-//go:embed overlay/boot/choose.go
 //go:embed overlay/boot/console/console.go
-//go:embed overlay/boot/console/keyboard.go
-//go:embed overlay/boot/erase.go
 //go:embed overlay/boot/ext4.go
 //go:embed overlay/boot/fallback.go
 //go:embed overlay/boot/find.go
@@ -125,7 +122,6 @@ import "embed"
 //go:embed overlay/boot/kernel/loader.go
 //go:embed overlay/boot/kernel/modules.go
 //go:embed overlay/boot/kernel/mount.go
-//go:embed overlay/boot/kernel/watcher.go
 //go:embed overlay/boot/reset.go
 //go:embed overlay/boot/state/factory.go
 //go:embed overlay/boot/state/state.go
@@ -302,12 +298,10 @@ import "embed"
 //go:embed overlay/node/upgrade/hold.go
 //go:embed overlay/node/upgrade/judge.go
 //go:embed overlay/node/upgrade/node.go
-//go:embed overlay/node/upgrade/phase.go
 //go:embed overlay/node/upgrade/record.go
-//go:embed overlay/node/upgrade/rehearsal.go
 //go:embed overlay/node/upgrade/rollout.go
-//go:embed overlay/node/upgrade/source/file.go
 //go:embed overlay/node/upgrade/source/registries.go
+//go:embed overlay/node/upgrade/source/source.go
 //go:embed overlay/node/upgrade/stage.go
 //go:embed overlay/node/upgrade/trial.go
 var NodeSource embed.FS
