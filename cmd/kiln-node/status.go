@@ -16,10 +16,10 @@ func statusCommand(m node.Machine) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show the state of k3s, the config and the addons",
+		Short: "Show the node's health, and the state of k3s, the config and the addons",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			r, err := m.Status(cmd.Context())
+			r, err := m.Check(cmd.Context())
 			if err != nil {
 				return err
 			}

@@ -10,13 +10,16 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/moby/sys/atomicwriter"
 
 	"kiln/internal/layout"
+	"kiln/internal/store"
 	"kiln/k3s"
 	"kiln/k3s/logs"
 	"kiln/overlay/node/host/accounts"
@@ -79,6 +82,9 @@ func (m Machine) scrubber(dist *k3s.Distribution) func(string) string {
 	written, _ := m.writtenConfig()
 	setup, _ := m.running()
 	known := source.NewNetwork(m.Root, dist, setup).Secrets()
+	var digests map[string]string
+	_ = store.Load(m.Root+digestsFile, &digests)
+	known = slices.AppendSeq(known, maps.Values(digests))
 	if setup == nil {
 		return logs.Scrubber(known, written)
 	}

@@ -55,6 +55,7 @@ func (d *Daemon) reload(ctx context.Context, force bool) {
 	d.noteRename()
 	name := d.wantedName(d.plan)
 	d.note(store.Save(d.path(wantedFile), p.K3s.Config))
+	d.note(store.Save(d.path(digestsFile), digests(all)))
 	var setup *supervisor.Setup
 	if !p.K3sWaits() && d.unread == nil {
 		setup = supervisor.NewSetup(p.K3s.Config, name, d.readRegistries())

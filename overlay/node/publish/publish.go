@@ -8,13 +8,10 @@ import (
 	"encoding/json"
 	"errors"
 	"log"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"kiln/internal/diag"
 	"kiln/internal/layout"
@@ -42,7 +39,8 @@ type Publisher struct {
 	// Last is the report that was last shown.
 	Last report.Report
 
-	banner, lastBoot string
+	drawn    *report.Report
+	lastBoot string
 }
 
 // Publish shows a report, unless it is like the last.
@@ -62,41 +60,20 @@ func (p *Publisher) Publish(r report.Report) {
 	if r.K3s.Summary() != p.Last.K3s.Summary() {
 		p.Announce("k3s is " + diag.Printable(r.K3s.Summary()))
 	}
-	if err := errors.Join(err, p.showBanner(r), p.writeLastBoot(r)); err != nil {
+	is, _ := r.Ready()
+	if was, _ := p.Last.Ready(); is != was {
+		p.Announce("the node is " + diag.Printable(r.Verdict()))
+	}
+	if err := errors.Join(err, p.draw(r), p.writeLastBoot(r)); err != nil {
 		log.Printf("cannot publish the node's status: %v", err)
 	}
 	p.Last = r
 }
 
-// Announce writes a line to the journal and the console.
-func (p *Publisher) Announce(line string) {
-	log.Print(line)
-	// A console that is missing or stopped must not hold up the node.
-	console, err := unix.Open(p.Root+"/dev/console", unix.O_WRONLY|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err == nil {
-		_, _ = unix.Write(console, []byte("kiln: "+line+"\r\n"))
-		_ = unix.Close(console)
-	}
-}
-
-func (p *Publisher) showBanner(r report.Report) error {
-	// agetty reads a backslash as the start of an escape.
-	banner := strings.NewReplacer(`\`, `\\`, "\x1b", `\e`).Replace(report.Clear + r.Screen())
-	if banner == p.banner {
-		return nil
-	}
-	p.banner = banner
-	// Writing the second file is what agetty --reload does.
-	return errors.Join(
-		store.Write(p.Root+"/etc/issue", []byte(banner), 0o644),
-		os.WriteFile(p.Root+"/run/agetty.reload", nil, 0o600),
-	)
-}
-
 // writeLastBoot leaves the report where it can be read with the disk in another machine. It passes
-// over k3s's starts, to write seldom.
+// over k3s's starts and all that follows the cluster, to write seldom.
 func (p *Publisher) writeLastBoot(r report.Report) error {
-	r.Addons = nil
+	r.Addons, r.Health, r.VIP = nil, nil, nil
 	text := r.String()
 	passing := r.K3s.State == supervisor.StateStarting && slices.Equal(r.Diagnostics, p.Last.Diagnostics)
 	if text == p.lastBoot || passing && p.lastBoot != "" || !p.System.Mounted(layout.ConfigMount) {

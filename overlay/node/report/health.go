@@ -94,18 +94,20 @@ type VIP struct {
 	Held bool `json:"held"`
 }
 
+// NotChecked is the reason of a node whose k3s runs, and whose API has not been asked.
+const NotChecked = "not checked"
+
 // Ready reports whether the node is Ready, or else why not, in a few words.
 func (r Report) Ready() (ready bool, reason string) {
-	state := r.K3s.State
-	switch {
-	case r.Health != nil && state == supervisor.StateRunning:
-		return r.Health.Ready, r.Health.Reason
-	case r.Health != nil && state == supervisor.StateStarting && !r.Health.Ready:
-		return false, r.Health.Reason
-	case state == supervisor.StateRunning:
-		return false, "not checked"
+	switch h, state := r.Health, r.K3s.State; {
+	case h != nil && h.Etcd != nil && !h.Etcd.Quorum && state != supervisor.StateStopped:
+		return false, "etcd has no quorum"
+	case state != supervisor.StateRunning:
+		return false, "k3s is " + string(state)
+	case h == nil:
+		return false, NotChecked
 	}
-	return false, "k3s is " + string(state)
+	return r.Health.Ready, r.Health.Reason
 }
 
 // Faults returns all that is amiss with k3s, the config, the node and the addons, errors first.

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"unicode"
@@ -52,6 +53,21 @@ func (r Report) Screen() string {
 		b.WriteString(fitFaults(faults, screenHeight-strings.Count(b.String(), "\n")-1) + "\n")
 	}
 	return b.String()
+}
+
+// LooksLike reports whether a screen that shows drawn will do for r. The time and small moves of the gauges
+// do not count, so that a node at rest adds nothing to the log of its serial console.
+func (r Report) LooksLike(drawn Report) bool {
+	if r.Health != nil && drawn.Health != nil {
+		now, then := *r.Health, drawn.Health
+		near := func(a, b Usage, points float64) bool { return math.Abs(float64(a.Percent()-b.Percent())) < points }
+		if math.Abs(now.Load-then.Load) < float64(now.Processors)/4 &&
+			near(now.Memory, then.Memory, 5) && near(now.Disk, then.Disk, 2) {
+			now.Checked, now.Load, now.Memory, now.Disk = then.Checked, then.Load, then.Memory, then.Disk
+		}
+		r.Health = &now
+	}
+	return r.Screen() == drawn.Screen()
 }
 
 // fitFaults shows as many as fit in some lines, and counts the rest.

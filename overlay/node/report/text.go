@@ -141,6 +141,9 @@ func (e Etcd) String() string {
 	if !e.Quorum {
 		quorum = "no quorum"
 	}
+	if all == 0 {
+		return quorum
+	}
 	text := fmt.Sprintf("%d of %d members up, %s", up, all, quorum)
 	if learners := len(e.Members) - all; learners > 0 {
 		text += fmt.Sprintf(", %d joining", learners)
