@@ -87,6 +87,7 @@ import "embed"
 //go:embed k3s/flags/mask.go
 //go:embed k3s/flags/retired.go
 //go:embed k3s/flags/values.go
+//go:embed k3s/health.go
 //go:embed k3s/input.go
 //go:embed k3s/loader/merge.go
 //go:embed k3s/loader/parse.go
@@ -255,6 +256,13 @@ import "embed"
 //go:embed overlay/node/datasource/openstack.go
 //go:embed overlay/node/events.go
 //go:embed overlay/node/fallback.go
+//go:embed overlay/node/health.go
+//go:embed overlay/node/health/etcd.go
+//go:embed overlay/node/health/health.go
+//go:embed overlay/node/health/machine.go
+//go:embed overlay/node/health/monitor.go
+//go:embed overlay/node/health/node.go
+//go:embed overlay/node/health/pods.go
 //go:embed overlay/node/host/accounts/accounts.go
 //go:embed overlay/node/host/accounts/ids.go
 //go:embed overlay/node/host/accounts/tables.go
@@ -282,6 +290,7 @@ import "embed"
 //go:embed overlay/node/pods/pods.go
 //go:embed overlay/node/preload/pins.go
 //go:embed overlay/node/preload/preload.go
+//go:embed overlay/node/publish/console.go
 //go:embed overlay/node/publish/publish.go
 //go:embed overlay/node/report/health.go
 //go:embed overlay/node/report/report.go

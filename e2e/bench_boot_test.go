@@ -28,7 +28,7 @@ func BenchmarkBoot(b *testing.B) {
 	before := n.number(processorTime)
 	time.Sleep(rest)
 	used := n.number(processorTime) - before
-	memory := n.number(daemonMemoryScript+` | awk '/^VmRSS/ {print $2}'`) * 1024 / 1e6
+	memory := n.daemonMegabytes()
 
 	n.powerOff()
 	n.start(n.Options)

@@ -18,7 +18,7 @@ const (
 )
 
 func (n *node) correctToken(*testing.T) {
-	n.awaitBanner("agent, starting: failed to get CA certs")
+	n.awaitReport("agent, starting: failed to get CA certs")
 	n.write("/var/lib/kiln/config.d/token.yaml", "k3s: {token: right-token}\n")
 	n.awaitEvent("sudo grep -rh token: /run/kiln/k3s/config.yaml.d", "right-token")
 	n.expect("sudo kiln-node explain --running --key token", "/var/lib/kiln/config.d/token.yaml:1")
@@ -28,7 +28,7 @@ func (n *node) changeNetwork(*testing.T) {
 	// With no gateway on offer, the owner is the only peer that this change loses for sure.
 	n.write(networkFile, wrongNetwork)
 	n.awaitReturn()
-	n.awaitBanner("try it again with kiln-node apply")
+	n.awaitReport("try it again with kiln-node apply")
 	n.expect("sudo cat /boot/config/last-boot.txt", wentBack)
 
 	n.write(networkFile, rightNetwork)

@@ -102,6 +102,8 @@ func TestConfiguredServer(t *testing.T) {
 	n.awaitProven()
 	n.subtest("the host is as configured", n.checkLiveHost)
 	n.step("live apply", func(t *testing.T) { n.applyLive(t, c) })
+	n.subtest("the consoles show a healthy node", n.checkScreens)
+	n.subtest("kiln-node is small at rest", n.checkMemory)
 	n.step("events wake the daemon", func(*testing.T) {
 		// At rest it sleeps for minutes, so only an event can show these in time.
 		n.run("sudo ip address add 10.0.2.77/24 dev $(ip -o route get 10.0.2.2 | cut -d' ' -f3)")
@@ -149,15 +151,15 @@ func (n *node) applyLive(t *testing.T, c cluster) {
 	n.write(liveDropin, "# at night\n"+newSchedule)
 	n.awaitEvent("sudo kiln-node explain --key etcd-snapshot-schedule-cron", "90-mine.yaml:2")
 	n.write(liveDropin, newSchedule+"disable: ['']\n")
-	n.awaitBanner("error: " + liveDropin + ":2")
+	n.awaitReport("error: " + liveDropin + ":2")
 	n.write(liveDropin, newSchedule+"cluster-init: true\n")
-	n.awaitBanner("cluster-init is fixed")
+	n.awaitReport("cluster-init is fixed")
 	if now := n.k3sStart(); now != restarted {
 		t.Errorf("k3s was restarted at %.1f s, and should have run since %.1f s", now, restarted)
 	}
 
 	n.write(liveDropin, fatalDropin)
-	n.awaitBanner("rolled back")
+	n.awaitReport("rolled back")
 	n.waitConsole("rolled back .* kubelet-arg")
 	n.awaitProven()
 	now := strings.Fields(n.run(processes))
@@ -170,7 +172,34 @@ func (n *node) applyLive(t *testing.T, c cluster) {
 		t.Errorf("the addon's containers were restarted %s times", restarts)
 	}
 	n.expect("kiln-node status", "rolled back")
-	t.Log(n.run(daemonMemoryScript + "; journalctl -q -o short-monotonic -u kiln-node"))
+	t.Log(n.run("journalctl -q -o short-monotonic -u kiln-node"))
+}
+
+func (n *node) checkScreens(t *testing.T) {
+	n.awaitReport("Health     Ready")
+	n.waitConsole(`Name +live\nHealth +Ready\n(?s:.*)\nlive login: `)
+	n.expect("sudo kiln-node status", "pods ready", "the first expires on")
+	// This file holds the characters of the video console.
+	const video = "sudo fold -w80 /dev/vcs1"
+	n.awaitEvent(video, "Health     Ready")
+	if screen := n.run(video); strings.Count(screen, "Health  ") != 1 || !strings.Contains(screen, "live login:") {
+		t.Errorf("the video console should show one screen and a login:\n%s", screen)
+	}
+}
+
+// checkMemory gives the daemon two checks of the node's health, after each of which it returns what it has freed.
+func (n *node) checkMemory(t *testing.T) {
+	n.await("under 30 MB", 2*time.Minute, func() error {
+		if size := n.daemonMegabytes(); size >= 30 {
+			return fmt.Errorf("it takes %.1f MB:\n%s", size, n.run(daemonMemoryScript))
+		}
+		return nil
+	})
+	t.Log(n.run(daemonMemoryScript))
+}
+
+func (n *node) daemonMegabytes() float64 {
+	return n.number(daemonMemoryScript+` | awk '/^VmRSS/ {print $2}'`) * 1024 / 1e6
 }
 
 const daemonMemoryScript = "grep -E 'VmRSS|RssAnon' /proc/$(systemctl show -P MainPID kiln-node)/status"
@@ -180,7 +209,7 @@ func (n *node) rebootLive(t *testing.T, c cluster) {
 	n.powerOff()
 	n.start(n.Options)
 	n.waitSSH()
-	n.awaitBanner("server, running")
+	n.awaitReport("server, running")
 	n.checkLiveHost(t)
 	n.expect("sudo cat /boot/config/last-boot.txt", "rolled back")
 	n.expect("sudo cat "+liveDropin, fatalDropin)
@@ -235,7 +264,7 @@ func TestLateConfigURL(t *testing.T) {
 		Options: vm.Options{NetOptions: []string{source.option}},
 	})
 	n.waitSSH()
-	n.awaitBanner("503")
+	n.awaitReport("503")
 	n.expect("kiln-node status", "waiting for the data source")
 	source.open.Store(true)
 	n.awaitLog("k3s", "Starting k3s agent", bootTimeout)

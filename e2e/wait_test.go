@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	nodereport "kiln/overlay/node/report"
 )
 
 // An emulated node pays for every question with processor time that it needs for its work. So a
@@ -126,10 +130,14 @@ func (n *node) awaitFile(what, file string, timeout time.Duration, accept func(s
 	}))
 }
 
-// awaitBanner waits for text above the console's login prompt.
-func (n *node) awaitBanner(want string) {
+// awaitReport waits for text in the daemon's report. The console shows the same, but wrapped and cut.
+func (n *node) awaitReport(want string) {
 	n.t.Helper()
-	n.awaitFile("the banner shows "+want, bannerFile, readyTimeout, holds(want))
+	n.awaitFile("the report shows "+want, statusFile, readyTimeout, func(text string, err error) error {
+		var r nodereport.Report
+		err = cmp.Or(err, json.Unmarshal([]byte(text), &r))
+		return holds(want)(r.String(), err)
+	})
 }
 
 // awaitLog waits until this boot's journal of a unit has the wanted text.

@@ -15,6 +15,7 @@ import (
 	"kiln/overlay/config/plan"
 	"kiln/overlay/node/addons/status"
 	"kiln/overlay/node/datasource"
+	"kiln/overlay/node/health"
 	"kiln/overlay/node/host"
 	"kiln/overlay/node/nettrial"
 	"kiln/overlay/node/publish"
@@ -44,6 +45,7 @@ type Daemon struct {
 	// wantVIP is a vip.Keeper's Want, and vip what that last returned.
 	wantVIP func(vip.Settings) vip.Status
 	vip     vip.Status
+	monitor *health.Monitor
 	// wake has the loop take a step, and fetched has it reload first.
 	wake, fetched wait.Signal
 
@@ -99,6 +101,7 @@ func NewDaemon(p Parts) *Daemon {
 		publisher:   publish.Publisher{Root: p.Root, System: p.System, Device: p.Boot.ConfigDevice},
 		holdChanged: func() {}, wake: wait.NewSignal(), fetched: wait.NewSignal(),
 		wantVIP: func(vip.Settings) vip.Status { return vip.Status{} },
+		monitor: health.NewMonitor(),
 	}
 	d.host = &host.Host{Root: p.Root, System: p.System, Persist: p.Image.Persist, KeysTried: d.wake.Raise}
 	d.network = nettrial.New(d.path(networkFile), func(ctx context.Context) nettrial.Reach {
@@ -138,7 +141,7 @@ func (d *Daemon) report() report.Report {
 		Sources: d.sources,
 		Addons:  append([]status.Addon{}, addons...),
 	}
-	r.K3s.AsConfigured = d.supervisor.AsConfigured()
+	r.K3s.Distribution, r.K3s.AsConfigured = d.image.K3s.Distribution, d.supervisor.AsConfigured()
 	r.K3s.State, r.K3s.Detail = d.supervisor.State()
 	if target := d.supervisor.Target(); target != nil {
 		r.K3s.Role = string(target.Config.Role)
@@ -156,6 +159,7 @@ func (d *Daemon) report() report.Report {
 		r.Diagnostics.Add(diag.Pos{}, d.mountFault)
 	}
 	d.reportVIP(&r)
+	r.Health = d.monitor.Latest(subject(d.host.Root, d.image, d.supervisor.Current, r.K3s))
 	more := slices.Concat(d.supervisor.Faults(), d.hostFaults, d.commandFaults, d.host.KeyFaults(), serviceFaults)
 	r.Diagnostics = append(r.Diagnostics, more...)
 	return r

@@ -56,6 +56,7 @@ func Serve(ctx context.Context) error {
 		if _, err := systemd.SdNotify(false, systemd.SdNotifyReady); err != nil {
 			return err
 		}
+		go d.monitor.Run(ctx, d.wake.Raise)
 		go follow(ctx, d.dist.Unit, unit.FollowUnit)
 		go follow(ctx, "the node's addresses", func(ctx context.Context) error { return onAddressChange(ctx, d.wake) })
 		go follow(ctx, "the clock", func(ctx context.Context) error { return onClockSet(ctx, d.wake) })

@@ -65,7 +65,7 @@ type Trial struct {
 
 // K3s is the state of k3s.
 type K3s struct {
-	// Distribution is empty for k3s itself.
+	// Distribution may be empty for k3s itself.
 	Distribution string `json:"distribution,omitempty"`
 
 	Version string           `json:"version"`
