@@ -10,11 +10,15 @@ import "embed"
 //
 //go:embed go.mod go.sum
 //go:embed cmd/kiln-init/main.go
+//go:embed cmd/kiln-node/backup.go
 //go:embed cmd/kiln-node/config.go
 //go:embed cmd/kiln-node/kept.go
 //go:embed cmd/kiln-node/main.go
 //go:embed cmd/kiln-node/status.go
 //go:embed cmd/kiln-node/upgrade.go
+//go:embed internal/backup/backup.go
+//go:embed internal/backup/keys.go
+//go:embed internal/backup/schedule.go
 //go:embed internal/cli/cli.go
 //go:embed internal/diag/diag.go
 //go:embed internal/fleet/addons.go
@@ -39,6 +43,7 @@ import "embed"
 //go:embed internal/layout/install.go
 //go:embed internal/layout/paths.go
 //go:embed internal/manifest/manifest.go
+//go:embed internal/progress/progress.go
 //go:embed internal/realm/realm.go
 //go:embed internal/retry/retry.go
 //go:embed internal/schema/schema.go
@@ -64,6 +69,7 @@ import "embed"
 //go:embed internal/yamldoc/syntax.go
 //go:embed internal/yamldoc/yamldoc.go
 //go:embed k3s/addons.go
+//go:embed k3s/backup.go
 //go:embed k3s/check/families.go
 //go:embed k3s/check/kubernetes.go
 //go:embed k3s/check/manifests.go
@@ -232,6 +238,13 @@ import "embed"
 //go:embed overlay/node/addons/status.go
 //go:embed overlay/node/addons/status/status.go
 //go:embed overlay/node/addons/watch.go
+//go:embed overlay/node/backup.go
+//go:embed overlay/node/backup/backup.go
+//go:embed overlay/node/backup/etcd.go
+//go:embed overlay/node/backup/restore.go
+//go:embed overlay/node/backup/schedule.go
+//go:embed overlay/node/backup/sqlite.go
+//go:embed overlay/node/backup/swap.go
 //go:embed overlay/node/bundle.go
 //go:embed overlay/node/commands.go
 //go:embed overlay/node/config.go

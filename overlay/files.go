@@ -26,6 +26,7 @@ type File struct {
 var links = map[string]string{
 	"/usr/lib/systemd/system/multi-user.target.wants/kiln-node.service": "../kiln-node.service",
 	"/usr/lib/systemd/system/multi-user.target.wants/ssh.service":       "../ssh.service",
+	"/usr/lib/systemd/system/timers.target.wants/kiln-backup.timer":     "../kiln-backup.timer",
 
 	// The kubelet wants to write its volume plugins here.
 	"/usr/libexec/kubernetes": "/var/libexec/kubernetes",

@@ -55,5 +55,6 @@ func rootCommand(m node.Machine) *cobra.Command {
 			},
 		},
 	)
+	root.AddCommand(backupCommands(m)...)
 	return root
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 
+	"kiln/internal/kube"
 	"kiln/internal/layout"
 	"kiln/internal/manifest"
 	"kiln/overlay/node/host"
@@ -34,6 +35,8 @@ type Machine struct {
 	Unit func(context.Context) (service.Unit, error)
 	// Output runs a program, and returns all that it prints.
 	Output func(ctx context.Context, argv ...string) ([]byte, error)
+	// Dial reaches k3s. It is nil on a node.
+	Dial kube.Dial
 }
 
 // This returns the machine that the program runs on.
