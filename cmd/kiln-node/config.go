@@ -3,13 +3,16 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
 	"kiln/internal/cli"
 	"kiln/k3s"
 	"kiln/overlay/node"
+	"kiln/overlay/node/change"
 )
 
 func explainCommand(m node.Machine) *cobra.Command {
@@ -41,11 +44,15 @@ func explainCommand(m node.Machine) *cobra.Command {
 
 func applyCommand(m node.Machine) *cobra.Command {
 	var options node.ApplyOptions
+	var fromDesk bool
 	cmd := &cobra.Command{
 		Use:   "apply",
 		Short: "Apply the config now, also if it was rolled back",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if fromDesk {
+				return answerDesk(cmd, m)
+			}
 			r, err := m.Apply(cmd.Context(), options)
 			if err != nil {
 				return err
@@ -62,5 +69,19 @@ func applyCommand(m node.Machine) *cobra.Command {
 		"also change the role, the node's name and settings that k3s cannot take back")
 	cmd.Flags().BoolVar(&options.KeepNetwork, "keep-network", false,
 		"keep the config's network even if the node loses its gateway, server or owner by it")
+	cmd.Flags().BoolVar(&fromDesk, change.Flag, false, "answer the request of kiln apply that is on standard input")
+	cmd.Flags().Lookup(change.Flag).Hidden = true
 	return cmd
+}
+
+func answerDesk(cmd *cobra.Command, m node.Machine) error {
+	var request change.Request
+	if err := json.NewDecoder(io.LimitReader(cmd.InOrStdin(), change.MaxRequest)).Decode(&request); err != nil {
+		return fmt.Errorf("the request is cut short or too large: %w", err)
+	}
+	answer, err := m.Change(cmd.Context(), request)
+	if err != nil {
+		return err
+	}
+	return cli.PrintJSON(cmd.OutOrStdout(), answer)
 }

@@ -31,21 +31,11 @@ const (
 // reload translates the config afresh, sets up the host for it and tells the supervisor. With force,
 // settings that cannot be taken back may change.
 func (d *Daemon) reload(ctx context.Context, force bool) {
-	local := sources.Read(d.host.Root)
+	local := d.readSources()
 	data := d.followData(ctx, local)
-	onDisk, err := d.handWritten()
-	all := local.With(data.sources)
-	d.sources, d.unread = sourceNames(all, onDisk), data.unread
-	// The translation alone judges what a fault means for k3s, so it is told of all that cannot be read.
-	unreadable := slices.Concat(d.bootFaults, local.Faults)
-	if err != nil {
-		unreadable.Add(diag.Pos{File: d.dist.DropinDir()}, err)
-	}
-	for _, fault := range unreadable {
-		all = append(all, plan.Source{Name: fault.File, Err: fault})
-	}
-	p := config.Translate(all, d.image, onDisk...)
-	d.faults = slices.Concat(data.warnings, p.Diagnostics, p.CheckLogin(diag.Pos{}))
+	all, names, p := d.translate(local, data.sources)
+	d.sources, d.unread = names, data.unread
+	d.faults = slices.Concat(data.warnings, local.Unread(data.sources), p.Diagnostics, p.CheckLogin(diag.Pos{}))
 	if p.K3sWaits() && d.supervisor.Current != nil {
 		d.faults.Warnf(diag.Pos{}, "k3s cannot start on this config, so the last valid one stays in force")
 	}
@@ -69,6 +59,22 @@ func (d *Daemon) reload(ctx context.Context, force bool) {
 	}
 	d.hostname = name
 	d.note(d.host.SetName(name, d.plan.FQDN))
+}
+
+// translate changes nothing. It returns the sources, their names with those of k3s's own files, and the plan.
+func (d *Daemon) translate(local *sources.Local, fetched []plan.Source) ([]plan.Source, []string, *plan.Plan) {
+	onDisk, err := d.handWritten()
+	all := local.With(fetched)
+	names := sourceNames(all, onDisk)
+	// The translation alone judges what a fault means for k3s, so it is told of all that cannot be read.
+	unreadable := slices.Concat(d.bootFaults, local.Faults)
+	if err != nil {
+		unreadable.Add(diag.Pos{File: d.dist.DropinDir()}, err)
+	}
+	for _, fault := range unreadable {
+		all = append(all, plan.Source{Name: fault.File, Err: fault})
+	}
+	return all, names, config.Translate(all, d.image, onDisk...)
 }
 
 // note reports a fault of the node's own, which does not make the config invalid.

@@ -12,6 +12,7 @@ import (
 	"os"
 
 	"kiln/internal/layout"
+	"kiln/overlay/node/change"
 	"kiln/overlay/node/report"
 )
 
@@ -29,10 +30,11 @@ type ApplyOptions struct {
 	KeepNetwork bool `json:"keepNetwork"`
 }
 
-// request asks the loop to apply the config now.
+// request asks the loop to apply the config now, unless it has a Change.
 type request struct {
 	ApplyOptions
-	answer chan report.Report
+	Change *change.Request `json:"change,omitempty"`
+	answer chan any
 }
 
 func listen(ctx context.Context, root string) (<-chan request, error) {
@@ -59,7 +61,7 @@ func accept(ctx context.Context, listener net.Listener) <-chan request {
 			}
 			go func() {
 				defer conn.Close()
-				r := request{answer: make(chan report.Report, 1)}
+				r := request{answer: make(chan any, 1)}
 				if json.NewDecoder(conn).Decode(&r) == nil {
 					requests <- r
 					_ = json.NewEncoder(conn).Encode(<-r.answer) // the caller may have gone
@@ -72,19 +74,24 @@ func accept(ctx context.Context, listener net.Listener) <-chan request {
 
 // Apply has the daemon apply the config now, and returns its report once any restart has begun.
 func (m Machine) Apply(ctx context.Context, options ApplyOptions) (r report.Report, err error) {
+	err = m.ask(ctx, request{ApplyOptions: options}, &r)
+	return r, err
+}
+
+func (m Machine) ask(ctx context.Context, r request, answer any) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", m.Root+controlSocket)
 	if errors.Is(err, fs.ErrPermission) {
-		return r, errNeedsRoot
+		return errNeedsRoot
 	} else if err != nil {
-		return r, errNoDaemon
+		return errNoDaemon
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := json.NewEncoder(conn).Encode(options); err != nil {
-		return r, err
+	if err := json.NewEncoder(conn).Encode(r); err != nil {
+		return err
 	}
-	if err := json.NewDecoder(conn).Decode(&r); err != nil {
-		return r, fmt.Errorf("kiln-node.service gave no answer: %w", err)
+	if err := json.NewDecoder(conn).Decode(answer); err != nil {
+		return fmt.Errorf("kiln-node.service gave no answer: %w", err)
 	}
-	return r, nil
+	return nil
 }

@@ -54,6 +54,7 @@ type Daemon struct {
 	sources  []string
 	hostname string
 	unread   error
+	trial    trial
 
 	// recordFault says why the supervisor's record cannot be read. Without it, nothing would stop a
 	// change that cannot be taken back.
@@ -159,6 +160,7 @@ func (d *Daemon) report() report.Report {
 		r.Diagnostics.Add(diag.Pos{}, d.mountFault)
 	}
 	d.reportVIP(&r)
+	d.reportChange(&r)
 	r.Health = d.monitor.Latest(subject(d.host.Root, d.image, d.supervisor.Current, r.K3s))
 	more := slices.Concat(d.supervisor.Faults(), d.hostFaults, d.commandFaults, d.host.KeyFaults(), serviceFaults)
 	r.Diagnostics = append(r.Diagnostics, more...)

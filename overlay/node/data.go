@@ -65,9 +65,7 @@ func (s *dataSource) follow(ctx context.Context, translate func(fetched []plan.S
 		s.restart(ctx)
 	}
 	for {
-		s.lock.Lock()
-		last := s.last
-		s.lock.Unlock()
+		last := s.latest()
 		p := translate(last.sources)
 		more := slices.DeleteFunc(p.DataSources, func(name string) bool { return slices.Contains(s.options.Named, name) })
 		if len(more) == 0 && slices.Equal(p.Includes, last.includes) || ctx.Err() != nil {
@@ -76,6 +74,12 @@ func (s *dataSource) follow(ctx context.Context, translate func(fetched []plan.S
 		s.options.Named = slices.Concat(s.options.Named, more)
 		s.restart(ctx)
 	}
+}
+
+func (s *dataSource) latest() reading {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	return s.last
 }
 
 func (s *dataSource) restart(ctx context.Context) {

@@ -76,6 +76,10 @@ func (d *Daemon) Run(ctx context.Context, ready func() error) error {
 		case <-d.fetched:
 			d.reload(ctx, false)
 		case request := <-requests:
+			if request.Change != nil {
+				request.answer <- d.change(ctx, time.Now(), *request.Change)
+				break
+			}
 			d.supervisor.Retry()
 			d.network.Retry()
 			if request.KeepNetwork {

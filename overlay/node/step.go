@@ -47,6 +47,7 @@ func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
 	if d.address == "" && d.supervisor.Started() {
 		d.address = address
 	}
+	d.judgeTrial(ctx, now)
 	d.vip = d.wantVIP(d.vipSettings())
 	r := d.report()
 	if err != nil && ctx.Err() == nil {
@@ -57,6 +58,7 @@ func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
 	switch {
 	case address == "" && now.Sub(d.began) < commandGrace:
 		return networkPause
+	case d.trial.config != nil:
 	case d.supervisor.Settled() && d.network.Settled() && obstacle == "" && err == nil && r.Upgrade.Trial == nil:
 		return restPause
 	}
@@ -81,6 +83,8 @@ func (d *Daemon) prepare(ctx context.Context, now time.Time) (address, obstacle 
 	// The commands may have added a mount.
 	d.mount(ctx, now)
 	switch {
+	case d.isRemoved():
+		return address, "for a reset"
 	case d.recordFault != nil:
 		return address, "for its record: " + d.recordFault.Error()
 	case d.unread != nil && !d.supervisor.Started():

@@ -19,19 +19,23 @@ import (
 const (
 	k3osBaked = "/k3os/system/config.yaml"
 	k3osDir   = "/var/lib/rancher/k3os"
+	// partitionDropins is the place to mend the config of a node that lets nobody in.
+	partitionDropins = layout.ConfigMount + "/config.d"
 	// stateDropins is the highest source, and the place to edit a running node's config.
 	stateDropins = layout.StateDir + "/config.d"
 )
 
 // Dirs are the folders in which config can change while a node runs.
-var Dirs = []string{layout.ConfigMount, layout.ConfigMount + "/config.d", k3osDir, k3osDir + "/config.d", stateDropins}
+var Dirs = []string{layout.ConfigMount, partitionDropins, k3osDir, k3osDir + "/config.d", stateDropins}
 
-// Local is the config on a node's disk. A data source ranks between its two halves.
+// Local is the config on a node's disk. A data source ranks between Below and the config partition.
 type Local struct {
-	Below, Above []plan.Source
+	Below, Partition, Above []plan.Source
 	// Cmdline is the kernel's command line, which is also among Below.
 	Cmdline string
 	Faults  diag.List
+	// Applied is nil unless kiln apply has sent a config.
+	Applied *Applied
 
 	root string
 }
@@ -44,9 +48,9 @@ func Read(root string) *Local {
 		l.Cmdline = strings.TrimSpace(string(cmdline.Data))
 		l.Below = append(l.Below, plan.Source{Name: cmdline.Name, Kind: plan.Cmdline, Data: cmdline.Data})
 	}
+	l.Partition = slices.Concat(l.folder(layout.ConfigMount, isMainConfig), l.folder(partitionDropins, isDropin))
+	l.readApplied()
 	l.Above = slices.Concat(
-		l.folder(layout.ConfigMount, isMainConfig),
-		l.folder(layout.ConfigMount+"/config.d", isDropin),
 		l.folder(k3osDir, isMainConfig),
 		l.folder(k3osDir+"/config.d", isDropin),
 		l.folder(stateDropins, isDropin),
@@ -56,7 +60,11 @@ func Read(root string) *Local {
 
 // With returns all sources in rising priority, given those of the data source.
 func (l *Local) With(fetched []plan.Source) []plan.Source {
-	return slices.Concat(l.Below, fetched, l.Above)
+	given := slices.Concat(fetched, l.Partition)
+	if l.Applied != nil {
+		given = append(slices.DeleteFunc(given, l.Applied.replaces), l.Applied.source())
+	}
+	return slices.Concat(l.Below, given, l.Above)
 }
 
 // isMainConfig also takes the names that the file gets on a desktop, where Notepad adds a hidden .txt.

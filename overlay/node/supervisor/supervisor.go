@@ -115,10 +115,7 @@ func (s *Supervisor) Want(setup *Setup, force bool) {
 	if setup == nil || s.Current == nil {
 		return
 	}
-	faults := k3s.Irreversible(s.Current.Config, setup.Config, s.Current.NodeName, setup.NodeName)
-	if len(faults) > 0 && s.Good == nil && !s.Current.Config.HasCluster(s.Root) {
-		faults = nil
-	}
+	faults := s.Irreversible(setup)
 	if len(faults) > 0 && force {
 		s.forced = true
 	} else if len(faults) > 0 {
@@ -127,6 +124,20 @@ func (s *Supervisor) Want(setup *Setup, force bool) {
 	if s.wanted != nil && !same(s.wanted, s.Rejected) {
 		s.Retry()
 	}
+}
+
+// HasCluster reports whether k3s has started or joined one, so that some settings are fixed.
+func (s *Supervisor) HasCluster() bool {
+	return s.Current != nil && (s.Good != nil || s.Current.Config.HasCluster(s.Root))
+}
+
+// Irreversible returns an error for each change to setup that needs force.
+func (s *Supervisor) Irreversible(setup *Setup) diag.List {
+	if !s.HasCluster() {
+		return nil
+	}
+	before := s.Current.Config.Reworded(setup.Config, s.Root)
+	return k3s.Irreversible(before, setup.Config, s.Current.NodeName, setup.NodeName)
 }
 
 // Retry gives a config that was rolled back another try.
