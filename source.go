@@ -99,6 +99,7 @@ import "embed"
 //go:embed k3s/logs/logs.go
 //go:embed k3s/logs/scrub.go
 //go:embed k3s/member.go
+//go:embed k3s/membership.go
 //go:embed k3s/names.go
 //go:embed k3s/questions.go
 //go:embed k3s/resolve/dropin.go
@@ -187,6 +188,9 @@ import "embed"
 //go:embed overlay/config/plan/path.go
 //go:embed overlay/config/plan/plan.go
 //go:embed overlay/config/plan/source.go
+//go:embed overlay/config/preview/preview.go
+//go:embed overlay/config/preview/text.go
+//go:embed overlay/config/preview/write.go
 //go:embed overlay/config/registries/registries.go
 //go:embed overlay/config/schema.go
 //go:embed overlay/config/secrets.go
@@ -246,6 +250,10 @@ import "embed"
 //go:embed overlay/node/backup/sqlite.go
 //go:embed overlay/node/backup/swap.go
 //go:embed overlay/node/bundle.go
+//go:embed overlay/node/change.go
+//go:embed overlay/node/change/change.go
+//go:embed overlay/node/change/diff.go
+//go:embed overlay/node/change/tokens.go
 //go:embed overlay/node/commands.go
 //go:embed overlay/node/config.go
 //go:embed overlay/node/configpart/configpart.go
@@ -314,6 +322,7 @@ import "embed"
 //go:embed overlay/node/service/programs.go
 //go:embed overlay/node/service/service.go
 //go:embed overlay/node/service/unit.go
+//go:embed overlay/node/sources/applied.go
 //go:embed overlay/node/sources/sources.go
 //go:embed overlay/node/status.go
 //go:embed overlay/node/step.go

@@ -62,8 +62,8 @@ func (r *Run) patch(ctx context.Context, name string, p patch) error {
 	return err
 }
 
-// retry repeats try until it succeeds, as the API may be away while a server reboots.
-func (r *Run) retry(ctx context.Context, try func(context.Context) error) error {
+// Retry repeats try until it succeeds, as the API may be away while a server reboots.
+func (r *Run) Retry(ctx context.Context, try func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, r.NodeTimeout)
 	defer cancel()
 	var last error

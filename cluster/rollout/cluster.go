@@ -107,7 +107,7 @@ func (r *Run) awaitRemovals(ctx context.Context, plan Plan) error {
 			continue
 		}
 		r.Progress.Printf("waiting for %s to leave the cluster", c.Name)
-		if err := r.retry(ctx, func(ctx context.Context) error { return r.hasGone(ctx, c) }); err != nil {
+		if err := r.Retry(ctx, func(ctx context.Context) error { return r.hasGone(ctx, c) }); err != nil {
 			return fmt.Errorf("all nodes run %s, but %w", to, err)
 		}
 	}

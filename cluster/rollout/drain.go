@@ -14,6 +14,14 @@ import (
 	"kiln/internal/progress"
 )
 
+// Evacuate cordons and drains a node that is to leave. If that fails, the node stays cordoned.
+func (r *Run) Evacuate(ctx context.Context, name string) error {
+	if err := r.patch(ctx, name, patch{Unschedulable: new(true)}); err != nil {
+		return fmt.Errorf("cannot cordon it: %w", err)
+	}
+	return r.drain(ctx, name)
+}
+
 func (r *Run) drain(ctx context.Context, name string) error {
 	r.Progress.Printf("%s: draining", name)
 	helper := &drain.Helper{

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
@@ -86,8 +87,6 @@ func Do(ctx context.Context, o Options) (err error) {
 }
 
 func connect(kubeconfig, name string) (kubernetes.Interface, error) {
-	// client-go logs what it goes on to retry, or returns as an error.
-	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: name}
@@ -97,6 +96,13 @@ func connect(kubeconfig, name string) (kubernetes.Interface, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	return NewClient(config)
+}
+
+// NewClient returns a client that logs nothing.
+func NewClient(config *rest.Config) (kubernetes.Interface, error) {
+	// client-go logs what it goes on to retry, or returns as an error.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	config.QPS, config.Burst, config.UserAgent = 50, 100, "kiln"
 	return kubernetes.NewForConfig(config)
 }

@@ -106,9 +106,9 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 		return err
 	}
 	change := func(p patch) error {
-		return r.retry(ctx, func(ctx context.Context) error { return r.patch(ctx, step.Node, p) })
+		return r.Retry(ctx, func(ctx context.Context) error { return r.patch(ctx, step.Node, p) })
 	}
-	if err := r.retry(ctx, get); err != nil {
+	if err := r.Retry(ctx, get); err != nil {
 		return err
 	}
 	before := fleet.Read[mark](node.Annotations, markAnnotation)
@@ -158,7 +158,7 @@ func (r *Run) upgrade(ctx context.Context, step Step) error {
 	}
 	var outcome *fleet.Outcome
 	var phase phases
-	err := r.retry(ctx, func(ctx context.Context) error {
+	err := r.Retry(ctx, func(ctx context.Context) error {
 		if err := get(ctx); err != nil {
 			if step.isServer() && !apierrors.IsNotFound(err) {
 				show(phase.away())
@@ -216,7 +216,7 @@ func (r *Run) awaitTurn(ctx context.Context, step Step) (alone bool, _ error) {
 	if !step.isServer() {
 		return false, nil
 	}
-	err := r.retry(ctx, func(ctx context.Context) error {
+	err := r.Retry(ctx, func(ctx context.Context) error {
 		nodes, err := r.list(ctx)
 		alone = len(nodes) == 1
 		for _, node := range nodes {

@@ -33,6 +33,7 @@ func newRootCommand() *cobra.Command {
 		newInitCommand(), newBoardsCommand(), newBuildCommand(), newLockCommand(), newCacheCommand(),
 		newInspectCommand(), newDiffCommand(), newTranslateCommand(), newExplainCommand(), newSchemaCommand(),
 		newRunCommand(), newFlashCommand(), newSeedCommand(), newPushCommand(), newRolloutCommand(),
+		newApplyCommand(), newStatusCommand(), newKubeconfigCommand(), newRemoveCommand(), newRotateCommand(),
 		newVersionCommand(), newShipCommand(),
 	)
 	return root

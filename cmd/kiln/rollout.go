@@ -32,13 +32,18 @@ that falls back. After an interruption, run it again.`,
 	flags.StringVarP(&options.Selector, "selector", "l", "", "take only the nodes with these `LABELS`")
 	flags.BoolVar(&options.AllowOlder, "allow-older", false, "take an image whose version is lower; needs the signing key")
 	flags.StringVar(&options.Key, "key", "", "the private key's `FILE`, in place of the spec's")
-	flags.BoolVar(&options.Force, "force", false, "also evict pods that no controller would bring back")
-	flags.BoolVar(&options.DeleteEmptyDirData, "delete-emptydir-data", false,
-		"also evict pods that would lose an emptyDir")
-	flags.DurationVar(&options.DrainTimeout, "drain-timeout", rollout.DefaultDrainTimeout, "how long a drain may take")
+	addDrainFlags(cmd, &options.Limits)
 	flags.DurationVar(&options.NodeTimeout, "node-timeout", rollout.DefaultNodeTimeout, "how long to wait for one node")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default as for kubectl)")
 	flags.StringVar(&options.Context, "context", "", "the kubeconfig's context")
 	flags.StringVarP(&options.Spec, "file", "f", "kiln.yaml", "a spec whose mirrors and key apply, if it exists")
 	return cmd
+}
+
+func addDrainFlags(cmd *cobra.Command, limits *rollout.Limits) {
+	flags := cmd.Flags()
+	flags.BoolVar(&limits.Force, "force", false, "also evict pods that no controller would bring back")
+	flags.BoolVar(&limits.DeleteEmptyDirData, "delete-emptydir-data", false,
+		"also evict pods that would lose an emptyDir")
+	flags.DurationVar(&limits.DrainTimeout, "drain-timeout", rollout.DefaultDrainTimeout, "how long a drain may take")
 }
