@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -64,8 +63,8 @@ The data in volumes is not in it.`,
 			if n.NoQuorum = noQuorum; output == "-" {
 				d, err = n.Write(cmd.Context(), cmd.OutOrStdout(), recipients)
 			} else {
-				dir, name := filepath.Split(output)
-				output, err = backup.Save(cmp.Or(dir, "."), n.Name, func(file *os.File) (string, error) {
+				dir, name := backup.Place(output)
+				output, err = backup.Save(dir, n.Name, func(file *os.File) (string, error) {
 					d, err = n.Write(cmd.Context(), file, recipients)
 					return cmp.Or(name, d.FileName(n.Name)), err
 				})
@@ -79,8 +78,8 @@ The data in volumes is not in it.`,
 			return nil
 		},
 	}
-	cmd.Flags().StringVarP(&output, "output", "o", "", "the `FILE`, or - for standard output (default NODE-TIME"+
-		backup.Extension+")")
+	cmd.Flags().StringVarP(&output, "output", "o", "",
+		"the `FILE`, a folder for NODE-TIME.tar.zst.age, or - for standard output")
 	cmd.Flags().StringArrayVarP(&recipients, "recipient", "r", nil,
 		"encrypt to this public `KEY`, in place of the config's or the login's")
 	cmd.Flags().BoolVar(&noQuorum, "no-quorum", false, "take this server's copy of etcd although the others are lost")

@@ -5,6 +5,7 @@ package backup
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -210,6 +211,15 @@ func readDescription(archive *tar.Reader) (d Description, _ error) {
 
 // PartSuffix ends the name of a backup that is still being written.
 const PartSuffix = ".part"
+
+// Place splits what a user has given as the output, which may be empty, into a folder and a name or "".
+func Place(output string) (dir, name string) {
+	if info, err := os.Stat(output); err == nil && info.IsDir() {
+		return output, ""
+	}
+	dir, name = filepath.Split(output)
+	return cmp.Or(dir, "."), name
+}
 
 // Save has write fill a new file in dir, and gives that the name which write returns once it is on the disk.
 func Save(dir, prefix string, write func(*os.File) (name string, _ error)) (path string, _ error) {
