@@ -34,6 +34,7 @@ func newRootCommand() *cobra.Command {
 		newInspectCommand(), newDiffCommand(), newTranslateCommand(), newExplainCommand(), newSchemaCommand(),
 		newRunCommand(), newFlashCommand(), newSeedCommand(), newPushCommand(), newRolloutCommand(),
 		newApplyCommand(), newStatusCommand(), newKubeconfigCommand(), newRemoveCommand(), newRotateCommand(),
+		newBackupCommand(), newRestoreCommand(),
 		newVersionCommand(), newShipCommand(),
 	)
 	return root

@@ -165,7 +165,7 @@ func (n *Node) Undo(ctx context.Context, name string, confirm func() error) erro
 
 // kept returns the names under which files have been set aside.
 func (n *Node) kept() (names []string) {
-	for _, file := range n.Config.ClusterFiles() {
+	for _, file := range n.clusterFiles() {
 		beside, _ := store.Names(n.Root + path.Dir(file)) // what cannot be listed cannot be put back
 		for _, name := range beside {
 			if strings.HasPrefix(name, keptPrefix) && n.exists(within(name, file)) {

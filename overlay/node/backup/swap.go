@@ -17,6 +17,7 @@ import (
 	"kiln/internal/backup"
 	"kiln/internal/layout"
 	"kiln/internal/store"
+	"kiln/overlay/node/change"
 )
 
 // A cluster's files lie in several folders, maybe on several disks, and must change as one. So the new
@@ -42,9 +43,12 @@ type move struct {
 // within returns the place of a file in a folder beside it.
 func within(folder, file string) string { return path.Join(path.Dir(file), folder, path.Base(file)) }
 
+// clusterFiles are k3s's, and the mark of a node that was taken out of the cluster as it was.
+func (n *Node) clusterFiles() []string { return append(n.Config.ClusterFiles(), change.RemovedFile) }
+
 // folders returns the folders of that name beside the cluster's files.
 func (n *Node) folders(name string) (dirs []string) {
-	for _, file := range n.Config.ClusterFiles() {
+	for _, file := range n.clusterFiles() {
 		dirs = append(dirs, path.Dir(within(name, file)))
 	}
 	return slices.Compact(dirs)
@@ -136,7 +140,7 @@ func (n *Node) swap(ctx context.Context, source string, finish func() error) (ke
 	for at := time.Now().UTC(); kept == "" || slices.ContainsFunc(n.folders(kept), n.exists); at = at.Add(time.Second) {
 		kept = keptPrefix + at.Format(backup.TimeLayout)
 	}
-	for _, file := range n.Config.ClusterFiles() {
+	for _, file := range n.clusterFiles() {
 		if n.exists(file) {
 			j.Moves = append(j.Moves, move{file, within(kept, file)})
 		}
