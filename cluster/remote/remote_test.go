@@ -24,7 +24,7 @@ func serve(t *testing.T, desk *sshtest.Desk, address string) (listener net.Liste
 		AuthorizedKeys: func() string { return sshtest.Public(desk.Key) },
 		Dial:           func(address string) (net.Conn, error) { return net.Dial("tcp", address) },
 		Exec: func(command string, stdin io.Reader, stdout, stderr io.Writer) int {
-			switch strings.TrimPrefix(command, "sudo -n sh -ec ") {
+			switch sshtest.Script(command) {
 			case "hang":
 				<-t.Context().Done()
 			case "fail":

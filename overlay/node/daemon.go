@@ -38,6 +38,7 @@ type Daemon struct {
 	network    *nettrial.Trial
 	router     route.Router
 	links      func() []route.Link
+	clock      func() time.Time
 	publisher  publish.Publisher
 	guard      *upgrade.Guard
 	// holdChanged is called when the hold of an upgrade has ended, or waits for something else.
@@ -92,6 +93,8 @@ type Parts struct {
 	Probe func(ctx context.Context, servers []string) nettrial.Reach
 	// Load reads the data sources.
 	Load func(context.Context, datasource.Options) ([]plan.Source, error)
+	// Now is the clock by which trials end, or nil for the machine's.
+	Now func() time.Time
 }
 
 // NewDaemon returns a daemon that has done nothing yet.
@@ -103,6 +106,9 @@ func NewDaemon(p Parts) *Daemon {
 		holdChanged: func() {}, wake: wait.NewSignal(), fetched: wait.NewSignal(),
 		wantVIP: func(vip.Settings) vip.Status { return vip.Status{} },
 		monitor: health.NewMonitor(),
+	}
+	if d.clock = p.Now; d.clock == nil {
+		d.clock = time.Now
 	}
 	d.host = &host.Host{Root: p.Root, System: p.System, Persist: p.Image.Persist, KeysTried: d.wake.Raise}
 	d.network = nettrial.New(d.path(networkFile), func(ctx context.Context) nettrial.Reach {

@@ -77,7 +77,7 @@ func (d *Daemon) Run(ctx context.Context, ready func() error) error {
 			d.reload(ctx, false)
 		case request := <-requests:
 			if request.Change != nil {
-				request.answer <- d.change(ctx, time.Now(), *request.Change)
+				request.answer <- d.change(ctx, d.clock(), *request.Change)
 				break
 			}
 			d.supervisor.Retry()
@@ -92,7 +92,7 @@ func (d *Daemon) Run(ctx context.Context, ready func() error) error {
 		case <-d.wake:
 		case <-tick.C:
 		}
-		tick.Reset(d.step(ctx, time.Now()))
+		tick.Reset(d.step(ctx, d.clock()))
 		if answer != nil {
 			answer()
 		}

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"golang.org/x/crypto/ssh"
+	"mvdan.cc/sh/v3/shell"
 
 	"kiln/internal/layout"
 )
@@ -91,6 +92,12 @@ func Listen(t testing.TB, address string) net.Listener {
 	check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener
+}
+
+// Script returns the script in a command line of package remote.
+func Script(command string) string {
+	words, _ := shell.Fields(command, nil) // a line that does not parse has no script
+	return strings.Join(words[min(len(words), len(strings.Fields("sudo -n sh -ec"))):], " ")
 }
 
 // Server is a node's sshd.
