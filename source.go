@@ -140,6 +140,7 @@ import "embed"
 //go:embed overlay/config/advice/commands.go
 //go:embed overlay/config/advice/files.go
 //go:embed overlay/config/advice/quotes.go
+//go:embed overlay/config/backup.go
 //go:embed overlay/config/carryover.go
 //go:embed overlay/config/commands/commands.go
 //go:embed overlay/config/commands/installer.go

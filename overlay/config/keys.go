@@ -47,6 +47,7 @@ func (t *translator) topKeys() value.Keys {
 		"k3os":        func(v value.Value) { t.readSection(v, t.k3osKeys()) },
 		"install":     t.readInstall,
 		"upgrade":     t.readUpgrade,
+		"backup":      t.readBackup,
 		"vendor_data": t.Vital(t.readVendorChoice),
 	}.With(t.users.Keys(), t.system.Keys(), t.mounts.Keys(), t.commands.Keys(), t.k3s.Keys())
 	for _, name := range satisfied {
