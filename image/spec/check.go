@@ -175,9 +175,10 @@ func (c *checker) addon(a *Addon, key string) {
 	if a.Name == "" {
 		c.errorf(key, "an addon needs a `name:`")
 	}
-	if len(a.Manifests) == 0 && a.Chart == nil {
-		c.errorf(key, "addon %q is empty; give it `manifests:` or a `chart:`", a.Name)
+	if len(a.Manifests) == 0 && a.Kustomize == "" && a.Chart == nil {
+		c.errorf(key, "addon %q is empty; give it `manifests:`, `kustomize:` or a `chart:`", a.Name)
 	}
+	c.path(&a.Kustomize, key+".kustomize")
 	for i := range a.Manifests {
 		c.manifest(&a.Manifests[i], fmt.Sprintf("%s.manifests[%d]", key, i))
 	}

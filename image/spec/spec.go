@@ -70,13 +70,15 @@ type K3s struct {
 	Flannel string `yaml:"flannel"`
 }
 
-// Addon is a set of manifests, a chart, or both.
+// Addon is any of a set of manifests, a kustomization and a chart.
 type Addon struct {
 	At        diag.Pos   `yaml:"-"`
 	Name      string     `yaml:"name"`
 	Manifests []Manifest `yaml:"manifests"`
-	Chart     *Chart     `yaml:"chart"`
-	Mode      string     `yaml:"mode"`
+	// Kustomize is the folder of a kustomization.
+	Kustomize Path   `yaml:"kustomize"`
+	Chart     *Chart `yaml:"chart"`
+	Mode      string `yaml:"mode"`
 	// Prune is "all" if k3s may delete even the objects that hold data.
 	Prune string `yaml:"prune"`
 	// Preload is nil or true if the addon's container images go into the image.

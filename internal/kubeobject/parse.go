@@ -132,7 +132,8 @@ func (p parser) check(o Object) bool {
 	before := len(*p.findings)
 	switch namespace := o.Get("metadata", "namespace"); {
 	case o.Group() == "kustomize.config.k8s.io" || strings.HasSuffix(p.file, "kustomization.yaml"):
-		p.findings.Errorf(o.At(), "k3s cannot apply a kustomization; use the output of `kustomize build` instead")
+		p.findings.Errorf(o.At(), "k3s cannot apply a kustomization; name its folder under an addon's kustomize, "+
+			"or use the output of `kustomize build`")
 	case o.Text("apiVersion") == "":
 		p.missing(o, "apiVersion")
 	case o.Kind() == "":

@@ -1,5 +1,5 @@
-// Package addon turns a spec's manifests and charts into files that k3s's deploy controller can
-// apply with no network and no Helm job: one for each addon, and one for each group of hooks.
+// Package addon turns a spec's manifests, kustomizations and charts into files that k3s's deploy controller
+// can apply with no network and no Helm job: one for each addon, and one for each group of hooks.
 package addon
 
 import (
@@ -105,6 +105,9 @@ func (r *renderer) render(ctx context.Context, a spec.Addon) {
 	var written []object
 	for _, m := range a.Manifests {
 		written = append(written, r.readManifest(ctx, m)...)
+	}
+	if a.Kustomize != "" {
+		written = append(written, r.readKustomization(a)...)
 	}
 	r.customAPIs = append(r.customAPIs, helm.DefinedAPIs(written)...)
 	var installed installation

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"kiln/image/input/fetch"
+	"kiln/image/root/addon/kustomize"
 	"kiln/image/spec"
 	"kiln/internal/diag"
 	"kiln/internal/kubeobject"
@@ -45,11 +46,25 @@ func (r *renderer) readFile(namedAt diag.Pos, file, shownAs string) []object {
 		r.findings.Errorf(namedAt, "cannot read the manifest: %v", err)
 		return nil
 	}
+	return r.parse(shownAs, data)
+}
+
+func (r *renderer) readKustomization(a spec.Addon) []object {
+	dir := kustomize.Folder(string(a.Kustomize))
+	data, err := kustomize.Build(a.At, dir)
+	if err != nil {
+		r.findings.Add(a.At, err)
+		return nil
+	}
+	return r.parse("output of "+dir, data)
+}
+
+func (r *renderer) parse(shownAs string, data []byte) []object {
 	before := len(r.findings)
 	objects := kubeobject.Parse(shownAs, data, &r.findings)
 	if len(objects) == 0 && len(r.findings) == before {
 		r.findings.Errorf(diag.Pos{File: shownAs}, "holds no objects, so nodes would delete all that it held; "+
-			"restore it or, if that is meant, remove the file from the addon")
+			"restore it or, if that is meant, remove it from the addon")
 	}
 	return objects
 }
