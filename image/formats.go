@@ -46,6 +46,8 @@ var formats = []*outputFormat{
 	{name: "raw.zst", extension: ".img.zst", pushable: true, write: encoded(format.Zstd)},
 	{name: "raw.xz", extension: ".img.xz", pushable: true, write: encoded(format.XZ)},
 	{name: "qcow2", extension: ".qcow2", write: encoded(format.Qcow2)},
+	{name: "vmdk", extension: ".vmdk", write: encoded(format.VMDK)},
+	{name: "vhdx", extension: ".vhdx", write: encoded(format.VHDX)},
 	{name: "iso", extension: ".iso", check: disk.CheckInstaller, write: writeInstaller},
 	updateFormat,
 }

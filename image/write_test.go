@@ -50,11 +50,13 @@ func TestEachFormatIsWrittenUnderItsName(t *testing.T) {
 		t.Fatal(err)
 	}
 	judge(`test "$(ls -A | LC_ALL=C sort | xargs)" = "SHA256SUMS edge-pi.qcow2 edge-pi.spdx.json edge-pi.update"`)
-	if err := write("raw", "raw.zst", "raw.xz"); err != nil {
+	if err := write("raw", "raw.zst", "raw.xz", "vmdk", "vhdx"); err != nil {
 		t.Fatal(err)
 	}
 	judge(`sha256sum --strict -c SHA256SUMS
 		qemu-img compare -f raw -F qcow2 edge-pi.img edge-pi.qcow2
+		qemu-img compare -f raw -F vmdk edge-pi.img edge-pi.vmdk
+		qemu-img compare -f raw -F vhdx edge-pi.img edge-pi.vhdx
 		zstd -dc edge-pi.img.zst | cmp - edge-pi.img
 		xz -dc edge-pi.img.xz | cmp - edge-pi.img`)
 	for _, file := range []string{"edge-pi.img", "edge-pi.update"} {

@@ -154,7 +154,7 @@ func TestFailureKeepsTheLastFile(t *testing.T) {
 	path := write(t, source([]byte("last good")), sparse)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	for name, f := range map[string]Encoder{"zstd": Zstd, "xz": XZ, "qcow2": Qcow2} {
+	for name, f := range map[string]Encoder{"zstd": Zstd, "xz": XZ, "qcow2": Qcow2, "vmdk": VMDK, "vhdx": VHDX} {
 		if err := source(sample()).Write(cancelled, f, path); !errors.Is(err, context.Canceled) {
 			t.Errorf("%s gives %v", name, err)
 		}

@@ -53,17 +53,18 @@ func OpenRaw(ctx context.Context, path string, report *progress.Reporter) (*RawF
 }
 
 func asRaw(ctx context.Context, f *os.File, report *progress.Reporter) (*RawFile, error) {
-	head := make([]byte, decompress.HeadSize)
+	head := make([]byte, max(decompress.HeadSize, len(vhdxMagic)))
 	if _, err := f.ReadAt(head, 0); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	size, err := f.Seek(0, io.SeekEnd)
-	method := decompress.Detect(head)
+	method, virtual := decompress.Detect(head), virtualFormat(head)
 	switch {
 	case err != nil:
 		return nil, err
-	case strings.HasPrefix(string(head), qcow2Magic):
-		return nil, fmt.Errorf("%s is a qcow2 file; give the raw image, or make one with qemu-img convert -O raw", f.Name())
+	case virtual != "":
+		return nil, fmt.Errorf("%s is a %s file; give the raw image, or make one with qemu-img convert -O raw",
+			f.Name(), virtual)
 	case method == decompress.None:
 		return &RawFile{File: f, Size: size}, nil
 	}
@@ -78,6 +79,16 @@ func asRaw(ctx context.Context, f *os.File, report *progress.Reporter) (*RawFile
 		return nil, errors.Join(fmt.Errorf("cannot expand %s: %w", f.Name(), err), raw.Close())
 	}
 	return raw, nil
+}
+
+// virtualFormat names the format of a virtual disk that starts with head, if it is one.
+func virtualFormat(head []byte) string {
+	for name, magic := range map[string]string{"qcow2": qcow2Magic, "vmdk": vmdkMagic, "vhdx": vhdxMagic} {
+		if strings.HasPrefix(string(head), magic) {
+			return name
+		}
+	}
+	return ""
 }
 
 func expand(ctx context.Context, out *os.File, packed io.Reader, method *decompress.Method) (int64, error) {
