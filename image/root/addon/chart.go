@@ -30,7 +30,7 @@ func (r *renderer) installChart(ctx context.Context, a spec.Addon) (installation
 	if a.Chart.Install == "cluster" {
 		return r.installInCluster(rel)
 	}
-	objects, err := renderStable(rel, &r.findings)
+	objects, err := r.renderStable(rel)
 	if err != nil {
 		return installation{}, err
 	}
@@ -55,8 +55,8 @@ const maxNamedDifferences = 4
 
 // renderStable renders a chart twice, and returns the objects to install if both agree. Otherwise
 // each build would replace the chart's keys and passwords, and bake them into the image.
-func renderStable(rel helm.Release, findings *diag.List) ([]object, error) {
-	first, err := rel.Render(false, findings)
+func (r *renderer) renderStable(rel helm.Release) ([]object, error) {
+	first, err := rel.Render(false, &r.findings)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func renderStable(rel helm.Release, findings *diag.List) ([]object, error) {
 	if err != nil {
 		return nil, err
 	}
-	first, second = installable(first, findings), installable(second, &repeated)
+	first, second = installable(first, &r.findings), installable(second, &repeated)
 	var unstable []string
 	for i, o := range first[:min(len(first), len(second))] {
 		for _, path := range jsonvalue.Differences(o.Body, second[i].Body) {
@@ -79,9 +79,12 @@ func renderStable(rel helm.Release, findings *diag.List) ([]object, error) {
 		unstable = append(unstable[:maxNamedDifferences], fmt.Sprintf("and %d more", extra))
 	}
 	if len(unstable) > 0 {
+		remedy := "set chart.install: cluster"
+		if !slices.Contains(r.Components, helmController) {
+			remedy += " and add " + helmController + " to components"
+		}
 		return nil, diag.Errorf(rel.At, "chart %s renders differently each time, in %s; fix these through its values, "+
-			"or set chart.install: cluster and add %s to components",
-			rel.ChartName(), strings.Join(unstable, ", "), helmController)
+			"or %s to have the cluster make them", rel.ChartName(), strings.Join(unstable, ", "), remedy)
 	}
 	return first, nil
 }

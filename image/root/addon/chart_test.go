@@ -242,6 +242,35 @@ func TestInstallInCluster(t *testing.T) {
 	expect(t, "a second build", elsewhere.render(addon).text(), out.text())
 }
 
+// The chart works as Cilium's does: it looks for its CA in the cluster, and else makes one.
+func TestRemedyForAChartThatMakesKeys(t *testing.T) {
+	image := "r.example/agent:1@sha256:" + strings.Repeat("0", 64)
+	content := chartWith(`{{ $key := genPrivateKey "ecdsa" | b64enc }}`+
+		`{{ with lookup "v1" "Secret" .Release.Namespace "ca" }}{{ $key = index .data "ca.key" }}{{ end }}`+"\n"+
+		doc("v1", "Secret", "name: ca")+"data: {ca.key: {{ $key }} }\n"+pod("image: "+image), nil)
+	p := newProject(t, content)
+	p.in.Flannel = "none"
+	expect(t, "with no controller", p.render(oneChart).err,
+		"in data.ca.key of Secret ca; fix these through its values, or set chart.install: cluster and add helm-controller")
+	p.in.Components = []string{helmController}
+	expect(t, "with one", p.render(oneChart).err, "or set chart.install: cluster to have the cluster make them")
+
+	const remedied = "{name: app, chart: {path: web, install: cluster}}"
+	first, second := p.render(remedied), p.render(remedied)
+	expect(t, "objects", first.listing(), "HelmChart kube-system/app")
+	expect(t, "warnings", first.warnings, "")
+	expect(t, "images", fmt.Sprint(first.Images), image)
+	for i, entry := range first.Entries {
+		one, err := entry.Content.ReadAll()
+		must(t, err)
+		other, err := second.Entries[i].Content.ReadAll()
+		must(t, err)
+		if !bytes.Equal(one, other) {
+			t.Errorf("%s differs between builds, so it may hold a key", entry.Path)
+		}
+	}
+}
+
 // packaged returns a chart's archive as Helm makes it. It renders a ConfigMap named after its version.
 func packaged(t *testing.T, version string) []byte {
 	t.Helper()
