@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 
@@ -26,6 +27,14 @@ import (
 // rootDrivers are what an installer needs beyond the initramfs: keyboards, and QEMU's config device.
 var rootDrivers = []string{"i8042", "atkbd", "usbhid", "hid_generic", "xhci_pci", "ehci_pci", "ohci_pci", "uhci_hcd",
 	"hyperv_keyboard", "virtio_input", "qemu_fw_cfg"}
+
+// KeyboardDrivers are for the makers whose keyboards, receivers and KVM switches hid_generic leaves alone, by
+// hid_have_special_driver in the kernel. They are all loaded, as a keyboard may be plugged in at the question.
+var KeyboardDrivers = strings.Fields(`
+	hid_apple hid_asus hid_aureal hid_belkin hid_cherry hid_chicony hid_corsair hid_cypress hid_ezkey hid_gyration
+	hid_holtek_kbd hid_ite hid_keytouch hid_kye hid_lenovo hid_logitech hid_logitech_dj hid_logitech_hidpp
+	hid_microsoft hid_monterey hid_ortek hid_primax hid_roccat_arvo hid_roccat_isku hid_roccat_ryos hid_samsung
+	hid_sunplus hid_topseed`)
 
 // medium is the CD or stick that the installer was started from.
 type medium struct {
@@ -101,6 +110,7 @@ func (m *medium) readRequest(cmdline layout.Cmdline) (request layout.InstallRequ
 	}
 	if drivers, err := kernel.NewDrivers(kernel.NewRoot + "/usr"); err == nil {
 		drivers.Load(rootDrivers...)
+		drivers.Load(KeyboardDrivers...)
 	}
 	cmd := exec.Command(layout.NodeProgram, "install-request")
 	var stderr bytes.Buffer
