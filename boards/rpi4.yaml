@@ -38,5 +38,7 @@ earlyModules:
   - uas
   - sd_mod
   - nvme
+  # It also restarts the board, so without it a failed trial would hang.
+  - bcm2835_wdt
 omitModules: [drivers/gpu/drm/amd/, drivers/gpu/drm/nouveau/, drivers/gpu/drm/radeon/, drivers/gpu/drm/xe/, drivers/infiniband/]
 consoles: ["ttyS1,115200", tty0]

@@ -6,4 +6,5 @@ bootFiles:
     text: |
       enable_uart=1
       upstream_kernel=1
+      os_check=0
       device_tree=bcm2712-rpi-5-b.dtb

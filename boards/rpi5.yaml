@@ -5,17 +5,20 @@ family: raspberrypi
 kernel: linux-image-arm64/backports
 packages: [wpasupplicant, wireless-regdb]
 firmware:
-  - {package: firmware-brcm80211, files: ["brcm/brcmfmac43455-sdio.*"]}
+  # The driver picks the NVRAM file by the device tree's name for the board, and stable has none for D0's.
+  - {package: firmware-brcm80211/backports, files: ["brcm/brcmfmac43455-sdio.*"]}
   - {package: firmware-realtek, files: [rtl_nic]}
 deviceTrees:
   - broadcom/bcm2712-rpi-5-b.dtb
   - broadcom/bcm2712-d-rpi-5-b.dtb
 # The firmware cannot adapt a mainline device tree to the chip, so the file is named.
+# Its os_check looks for a device tree that it knows, and D0's names another board and chip than the vendor's.
 bootFiles:
   - path: config.txt
     text: |
       enable_uart=1
       upstream_kernel=1
+      os_check=0
       device_tree=bcm2712-d-rpi-5-b.dtb
 earlyModules:
   # SD

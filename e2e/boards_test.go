@@ -17,6 +17,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	bootinstaller "kiln/overlay/boot/installer"
 )
 
 // card is an arm64 board's image, with the files of its boot partition unpacked by mtools.
@@ -118,7 +120,8 @@ func TestRaspberryPi4Card(t *testing.T) {
 		{"pi400", "bcm2711-rpi-400.dtb", "raspberrypi,400"},
 		{"cm4", "bcm2711-rpi-cm4.dtb", "raspberrypi,4-compute-module"},
 	} {
-		c.checkPi(m, "sdhci-iproc", "xhci-pci", "reset-raspberrypi", "dwc2", "uas", "usb-storage", "sd_mod")
+		c.checkPi(m, "sdhci-iproc", "xhci-pci", "reset-raspberrypi", "dwc2", "uas", "usb-storage", "sd_mod",
+			"bcm2835_wdt")
 	}
 	isELF := bytes.HasPrefix(c.read("start4.elf"), []byte("\x7fELF"))
 	if !isELF || len(c.read("fixup4.dat")) == 0 || c.piConfig("pi4")["arm_64bit"] != "1" {
@@ -133,6 +136,11 @@ func TestRaspberryPi4Card(t *testing.T) {
 			t.Errorf("Wi-Fi: %v", err)
 		}
 	}
+	// The generic boards have this kernel too, and their installer passes over a driver that it lacks.
+	modules := strings.ReplaceAll(command(t, "find", filepath.Join(root, "lib/modules"), "-name", "hid-*"), "-", "_")
+	for _, name := range bootinstaller.KeyboardDrivers {
+		check(t, holds("/"+name+".ko")(modules, nil))
+	}
 }
 
 func TestRaspberryPi5Cards(t *testing.T) {
@@ -141,8 +149,23 @@ func TestRaspberryPi5Cards(t *testing.T) {
 		c.checkPi(piModel{"pi5", "bcm2712-rpi-5-b.dtb", "raspberrypi,5-model-b"},
 			"sdhci-brcmstb", "rp1_pci", "dwc3", "uas", "nvme")
 		config := c.piConfig("pi5")
-		if !bytes.Contains(c.read(config["os_prefix"]+config["device_tree"]), []byte(pins)) {
+		deviceTree := config["os_prefix"] + config["device_tree"]
+		if !bytes.Contains(c.read(deviceTree), []byte(pins)) {
 			t.Errorf("%s: the device tree has no %s", board, pins)
+		}
+		if config["os_check"] != "0" {
+			t.Errorf("%s: os_check is left on", board)
+		}
+		if bytes.Contains(c.read(deviceTree), []byte("pwm-fan")) {
+			t.Errorf("%s: the kernel now knows the fan; correct docs/raspberry-pi.md, and check for its drivers", board)
+		}
+		// brcmfmac names its NVRAM file after the board's first compatible string.
+		model := strings.Fields(command(t, "fdtget", filepath.Join(c.boot, deviceTree), "/", "compatible"))[0]
+		root := extractRoot(t, c.image)
+		for _, suffix := range []string{"bin", "clm_blob", model + ".txt"} {
+			if _, err := os.Stat(filepath.Join(root, "lib/firmware/brcm/brcmfmac43455-sdio."+suffix)); err != nil {
+				t.Errorf("%s: Wi-Fi: %v", board, err)
+			}
 		}
 	}
 }
