@@ -66,7 +66,7 @@ func (c *Cluster) Apply(ctx context.Context, o Options) error {
 		return err
 	}
 	printPlan(o.Plan, steps)
-	if err := check(steps, o); err != nil {
+	if err := checkPlan(steps, o); err != nil {
 		return err
 	}
 	if !o.DryRun {
@@ -161,8 +161,8 @@ func printPlan(w io.Writer, steps []*step) {
 	}
 }
 
-// check says why no node is to be changed.
-func check(steps []*step, o Options) error {
+// checkPlan says why no node is to be changed.
+func checkPlan(steps []*step, o Options) error {
 	var errs []error
 	for _, s := range steps {
 		if err := refusal(s.found); err != nil {

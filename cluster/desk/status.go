@@ -152,10 +152,10 @@ func (n NodeStatus) cells() []string {
 		backup = "none"
 	}
 	image := strings.TrimSpace(r.Image.Name + " " + r.Image.Version)
-	return []string{n.Name, role, image, string(n.Config), upgrade(r.Upgrade), disk, etcd, certs, addons, backup, ready}
+	return []string{n.Name, role, image, string(n.Config), phase(r.Upgrade), disk, etcd, certs, addons, backup, ready}
 }
 
-func upgrade(u report.Upgrade) string {
+func phase(u report.Upgrade) string {
 	switch {
 	case u.Trial != nil:
 		return "on trial"

@@ -80,7 +80,7 @@ func (c *Cluster) Rotate(ctx context.Context, o Options, save func() error) erro
 	o.rotating = true
 	steps, err := c.compare(ctx, o)
 	if err == nil {
-		err = check(steps, o)
+		err = checkPlan(steps, o)
 	}
 	if err != nil {
 		return err

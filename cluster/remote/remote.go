@@ -188,7 +188,7 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 // tail keeps the end of a stream, where the cause of a failure stands.
 type tail struct{ text []byte }
 
-const tailBytes, tailLines = 1000, 2
+const tailBytes, tailLines = 1000, 3
 
 func (t *tail) Write(p []byte) (int, error) {
 	t.text = append(t.text, p...)

@@ -70,7 +70,8 @@ func TestStreamsPassAJumpHost(t *testing.T) {
 		t.Errorf("left %v behind", left)
 	}
 	_, err := conn.Output(t.Context(), "fail")
-	if exit, ok := errors.AsType[*ExitError](err); !ok || exit.Status != 3 || exit.Said != `noise; \x1b[2Jno space` {
+	exit, ok := errors.AsType[*ExitError](err)
+	if !ok || exit.Status != 3 || exit.Said != `noise; noise; \x1b[2Jno space` {
 		t.Errorf("got %#v", err)
 	}
 

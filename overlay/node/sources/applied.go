@@ -22,7 +22,8 @@ const (
 // the node may be unable to write, so that what it leaves out does not live on in them.
 type Applied struct {
 	Data []byte `json:"data"`
-	// Replaced has the SHA-256 that each of those sources had at the time, by its name.
+	// Replaced has the SHA-256 that each of those sources had at the time, by its name. It is nil if the
+	// record is damaged, and then none is read.
 	Replaced map[string][]byte `json:"replaced"`
 }
 
@@ -61,7 +62,9 @@ func (a *Applied) replaces(s plan.Source) bool {
 	return s.Kind == plan.Config || s.Kind == ""
 }
 
-func (a *Applied) isNew(s plan.Source) bool { return !bytes.Equal(a.Replaced[s.Name], digest(s.Data)) }
+func (a *Applied) isNew(s plan.Source) bool {
+	return a.Replaced != nil && !bytes.Equal(a.Replaced[s.Name], digest(s.Data))
+}
 
 // Unread warns of each source that has been edited in vain.
 func (l *Local) Unread(fetched []plan.Source) (found diag.List) {
