@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -38,13 +39,20 @@ func launch(t *testing.T, image, dir string, flags ...string) *session {
 	t.Cleanup(func() {
 		if t.Failed() && s.running() {
 			t.Logf("kiln run said:\n%s", said())
-			printLogs(t, filepath.Join(dir, "node1", "console.log"), func(script string) (string, error) {
-				return s.trySSH("node1", script)
-			})
+			consoles, _ := filepath.Glob(filepath.Join(dir, "*", "console.log"))
+			for _, console := range consoles {
+				printLogs(t, console, func(script string) (string, error) {
+					return s.trySSH(filepath.Base(filepath.Dir(console)), script)
+				})
+			}
 		}
 		s.cutPower()
 	})
-	poll(t, "kiln run is ready", bootTimeout+readyTimeout, time.Second, func() error {
+	timeout := bootTimeout + readyTimeout
+	if slices.Contains(flags, "--cluster") {
+		timeout *= 2 // its servers join one after another
+	}
+	poll(t, "kiln run is ready", timeout, time.Second, func() error {
 		if !s.running() || strings.Contains(said(), cannotBoot) {
 			t.Fatalf("kiln run gave up:\n%s", said())
 		}

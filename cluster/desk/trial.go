@@ -23,6 +23,8 @@ type trial struct {
 	digest   string
 	wasReady bool
 	said     string
+	// pause follows a login. It grows with the time that one takes, as a slow node pays for each with its work.
+	pause time.Duration
 }
 
 // try sends a node its config, and keeps that if the node does well on it and still lets the user in.
@@ -63,6 +65,8 @@ func (t *trial) say(text string) {
 
 // ask makes the way that answers the node's own.
 func (t *trial) ask(ctx context.Context, verb change.Verb) (a change.Answer, err error) {
+	began := time.Now()
+	defer func() { t.pause = max(t.Poll, min(3*time.Since(began), change.Lease/6)) }()
 	for range t.ways {
 		if a, err = exchange(ctx, t.ways[0], change.Request{Verb: verb, Digest: t.digest}); !remote.IsUnreachable(err) {
 			t.Conn = t.ways[0]
@@ -76,7 +80,7 @@ func (t *trial) ask(ctx context.Context, verb change.Verb) (a change.Answer, err
 // follow returns nil once the node has kept the config.
 func (t *trial) follow(ctx context.Context) error {
 	for end := time.Now().Add(t.Timeout); time.Now().Before(end); {
-		if wait.Sleep(ctx, t.Poll); ctx.Err() != nil {
+		if wait.Sleep(ctx, max(t.pause, t.Poll)); ctx.Err() != nil {
 			return ctx.Err()
 		}
 		a, err := t.ask(ctx, change.Poll)
@@ -118,7 +122,7 @@ func (t *trial) checkReady(ctx context.Context) error {
 // awaitReturn waits until the node is as well as before the trial, and says whether it is after the cause.
 func (t *trial) awaitReturn(ctx context.Context, cause error) error {
 	t.say("going back")
-	for end := time.Now().Add(t.Timeout); time.Now().Before(end) && ctx.Err() == nil; wait.Sleep(ctx, t.Poll) {
+	for end := time.Now().Add(t.Timeout); time.Now().Before(end) && ctx.Err() == nil; wait.Sleep(ctx, t.pause) {
 		a, err := t.ask(ctx, change.Drop)
 		if err == nil && a.State == change.Kept {
 			return fmt.Errorf("it has kept the new config, although %w", cause)
