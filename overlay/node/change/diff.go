@@ -73,10 +73,13 @@ func (f facts) add(name string, value any) {
 	case nil:
 	case []any:
 		for _, item := range value {
-			f.add(name, item)
+			entry, _ := item.(map[string]any)
+			f.add(name+takeName(entry), item)
 		}
 	case map[string]any:
-		f.addEntry(name, value)
+		for key, item := range value {
+			f.add(name+" "+key, item)
+		}
 	default:
 		for line := range strings.Lines(fmt.Sprint(value)) {
 			f[name] = append(f[name], strings.TrimSuffix(line, "\n"))
@@ -84,18 +87,17 @@ func (f facts) add(name string, value any) {
 	}
 }
 
-func (f facts) addEntry(name string, entry map[string]any) {
+// takeName takes from a list's entry what tells it from the others, and what says nothing new: the place of
+// a command and the size of a file.
+func takeName(entry map[string]any) (name string) {
 	for _, key := range []string{"name", "path", "phase"} {
-		if id, ok := entry[key].(string); ok {
-			// The place of a command and the size of a file say nothing new.
-			delete(entry, key)
-			delete(entry, "file")
-			delete(entry, "line")
-			delete(entry, "size")
-			name += " " + id
+		if text, ok := entry[key].(string); ok {
+			name += " " + text
 		}
+		delete(entry, key)
 	}
-	for key, value := range entry {
-		f.add(name+" "+key, value)
+	for _, key := range []string{"file", "line", "size"} {
+		delete(entry, key)
 	}
+	return name
 }
