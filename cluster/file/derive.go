@@ -14,6 +14,8 @@ import (
 	"unicode/utf8"
 
 	"kiln/cluster/secrets"
+	"kiln/image/disk"
+	"kiln/image/disk/built"
 	"kiln/internal/diag"
 	"kiln/internal/yamldoc"
 	"kiln/k3s"
@@ -34,13 +36,25 @@ type Config struct {
 	Sources []plan.Source
 	// Warnings are those that only the cluster file can tell. Translating Sources gives the rest.
 	Warnings diag.List
+	// Files are all that it was made from, the secrets among them.
+	Files []string
+	// At is the node's place in the cluster file.
+	At diag.Pos
 }
 
 // Translate returns what a node of any image would do, with all warnings.
-func (c *Config) Translate() *plan.Plan {
-	p := config.Translate(c.Sources, nil)
-	p.Diagnostics = append(p.Diagnostics, c.Warnings...)
+func (c *Config) Translate() *plan.Plan { return c.WithWarnings(config.Translate(c.Sources, nil)) }
+
+// WithWarnings completes a plan that was translated from Sources.
+func (c *Config) WithWarnings(p *plan.Plan) *plan.Plan {
+	p.Diagnostics = slices.Concat(p.Diagnostics, c.Warnings)
 	return p
+}
+
+// For returns what a node that runs an image would do.
+func (c *Config) For(image *disk.Image) (*plan.Plan, error) {
+	baked, err := built.BakedConfig(image)
+	return c.WithWarnings(config.Translate(slices.Concat(baked, c.Sources), image.Manifest)), err
 }
 
 // Derive returns a node's config: the cloud-configs that the file names for it, and over them what the file itself
@@ -52,7 +66,12 @@ func (c *Cluster) Derive(n *Node, kept *secrets.Secrets) (*Config, error) {
 	}
 	own := translateAs(n, sources)
 	settings := c.settingsOf(n, kept, own.K3s.Config)
-	derived := &Config{Node: n, Sources: append(slices.Clip(sources), plan.Source{Name: c.Path, Data: settings.traced()})}
+	derived := &Config{Node: n, At: c.At(n, "name")}
+	derived.Sources = append(slices.Clip(sources), plan.Source{Name: c.Path, Kind: plan.Config, Data: settings.traced()})
+	derived.Files = []string{c.SecretsPath()}
+	for _, source := range derived.Sources {
+		derived.Files = append(derived.Files, source.Name)
+	}
 	if derived.Data, err = settings.text(); err != nil {
 		return nil, err
 	}

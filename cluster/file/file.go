@@ -130,7 +130,7 @@ func (m *MAC) SetScalar(text string) error {
 func Load(path string) (*Cluster, error) {
 	data, err := yamldoc.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no %s; run `kiln init` to start one, or name one with --cluster", path)
+		return nil, fmt.Errorf("there is no %s; start one with `kiln init --cluster %[1]s`, or name another", path)
 	} else if err != nil {
 		return nil, err
 	}

@@ -80,7 +80,7 @@ func (c *Cluster) StandIns() *secrets.Secrets { return secrets.New(c.owners()) }
 // EnsureSecrets is OpenSecrets for a command that sets nodes up. It makes the secrets of a cluster that has never
 // had any, and encrypts them anew if the owners have changed. It reports whether it has written them.
 func (c *Cluster) EnsureSecrets(keys *secrets.Keyring) (s *secrets.Secrets, written bool, err error) {
-	if s, err = c.readSecrets(keys); errors.Is(err, ErrNoSecrets) {
+	if c.Secrets == "" {
 		// Seeds are often made side by side, and all must get the same secrets.
 		lock := flock.New(c.SecretsPath() + ".lock")
 		if err := lock.Lock(); err != nil {
@@ -88,10 +88,10 @@ func (c *Cluster) EnsureSecrets(keys *secrets.Keyring) (s *secrets.Secrets, writ
 		}
 		defer os.Remove(lock.Path())
 		defer lock.Close()
-		if s, err = c.readSecrets(keys); errors.Is(err, ErrNoSecrets) {
-			s, err = c.NewSecrets(keys)
-			written = true
-		}
+	}
+	if s, err = c.readSecrets(keys); errors.Is(err, ErrNoSecrets) {
+		s, err = c.NewSecrets(keys)
+		written = true
 	}
 	if err != nil {
 		return nil, false, err
@@ -123,10 +123,6 @@ func (c *Cluster) nameSecrets() error {
 	if c.Secrets != "" {
 		return nil
 	}
-	info, err := os.Stat(c.Path)
-	if err != nil {
-		return err
-	}
 	data, err := yamldoc.ReadFile(c.Path)
 	if err != nil {
 		return err
@@ -134,37 +130,46 @@ func (c *Cluster) nameSecrets() error {
 	if now, err := parse(c.Path, data); err != nil || now.Secrets != "" {
 		return err
 	}
-	if data, err = withSecrets(c.Path, data, c.secretsName()); err != nil {
-		return err
+	line, _ := yaml.Marshal(map[string]string{"secrets": c.secretsName()}) // strings never fail
+	if line = append([]byte("\n"), line...); bytes.Contains(data, []byte("\r\n")) {
+		line = bytes.ReplaceAll(line, []byte("\n"), []byte("\r\n"))
 	}
-	if err := atomicwriter.WriteFile(followed(c.Path), data, info.Mode()); err != nil {
+	if longer, fault := parse(c.Path, slices.Concat(data, line)); fault == nil && longer.Secrets != "" {
+		// This keeps the file's owner, also under sudo.
+		err = appendTo(c.Path, line)
+	} else if data, err = withKey(data, "secrets", c.secretsName()); err == nil {
+		err = atomicwriter.WriteFile(followed(c.Path), data, 0o644)
+	}
+	if err != nil {
 		return fmt.Errorf("cannot add `secrets: %s` to %s, so add it yourself: %w", c.secretsName(), c.Path, err)
 	}
 	c.Secrets = c.secretsName()
 	return nil
 }
 
-// withSecrets leaves the rest of a file as it is, unless its style allows no line at its end.
-func withSecrets(path string, data []byte, name string) ([]byte, error) {
-	line, _ := yaml.Marshal(map[string]string{"secrets": name}) // strings never fail
-	if line = append([]byte("\n"), line...); bytes.Contains(data, []byte("\r\n")) {
-		line = bytes.ReplaceAll(line, []byte("\n"), []byte("\r\n"))
+func appendTo(path string, text []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
 	}
-	if c, err := parse(path, slices.Concat(data, line)); err == nil && c.Secrets == name {
-		return slices.Concat(data, line), nil
-	}
+	_, err = f.Write(text)
+	return errors.Join(err, f.Sync(), f.Close())
+}
+
+// withKey writes a file anew whose style or encoding allows no line at its end. Comments stay.
+func withKey(data []byte, key, value string) ([]byte, error) {
 	var document yaml.Node
-	if err := yaml.Unmarshal(data, &document); err != nil {
-		return nil, err
+	if err := yaml.Unmarshal(data, &document); err != nil || document.Content[0].Kind != yaml.MappingNode {
+		return nil, cmp.Or(err, errors.New("its first document is empty"))
 	}
 	root := document.Content[0]
 	for i := 0; i < len(root.Content); i += 2 {
-		if yamldoc.Fold(root.Content[i].Value) == "secrets" {
+		if yamldoc.Fold(root.Content[i].Value) == key {
 			root.Content = slices.Delete(root.Content, i, i+2)
 		}
 	}
-	root.Content = append(root.Content, new(yaml.Node), new(yaml.Node))
-	root.Content[len(root.Content)-2].SetString("secrets")
-	root.Content[len(root.Content)-1].SetString(name)
+	for _, text := range []string{key, value} {
+		root.Content = append(root.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: text, Style: yaml.DoubleQuotedStyle})
+	}
 	return yaml.Marshal(&document)
 }

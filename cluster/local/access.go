@@ -19,8 +19,8 @@ const pollInterval = 3 * time.Second
 
 // Access names the files that reach running VMs.
 type Access struct {
-	// SSHConfig lets `ssh -F` reach the nodes as node1, node2 and so on.
-	SSHConfig string
+	// SSHConfig lets `ssh -F` reach the nodes by name, and First is the name of the first.
+	SSHConfig, First string
 	// Kubeconfig is empty if the config makes the VM an agent.
 	Kubeconfig string
 }
@@ -34,9 +34,18 @@ func writePrivate(file string, data []byte) error { return atomicwriter.WriteFil
 var sshText = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%")
 
 func (c *cluster) writeSSHConfig() error {
-	var config []byte
+	var config, knownHosts []byte
 	for i, machine := range c.machines {
-		config = fmt.Appendf(config, "Host %s\n  Port %d\n  HostKeyAlias %[1]s\n", nodeName(i), machine.SSHPort)
+		config = fmt.Appendf(config, "Host %s\n  Port %d\n  HostKeyAlias %[1]s\n", c.name(i), machine.SSHPort)
+	}
+	for _, m := range c.members {
+		_, key := c.Secrets.HostKey(m.Node.Name)
+		knownHosts = fmt.Appendf(knownHosts, "%s %s\n", m.Node.Name, key)
+	}
+	if knownHosts != nil {
+		if err := writePrivate(filepath.Join(c.Dir, "known_hosts"), knownHosts); err != nil {
+			return err
+		}
 	}
 	config = fmt.Appendf(config, `Host *
   HostName 127.0.0.1
@@ -51,10 +60,10 @@ func (c *cluster) writeSSHConfig() error {
 
 // announce calls Ready once the first node lets its owner in and, if that is a server, every node is Ready.
 func (c *cluster) announce(ctx context.Context) error {
-	access := Access{SSHConfig: c.sshConfig()}
+	access := Access{SSHConfig: c.sshConfig(), First: c.name(0)}
 	err := c.waitFor(ctx, "SSH", func() error { return c.withShell(func(*vm.Shell) error { return nil }) })
 	if err == nil && c.hasServer {
-		c.report.Printf("SSH is up: ssh -F %s node1", access.SSHConfig)
+		c.report.Printf("SSH is up: ssh -F %s %s", access.SSHConfig, access.First)
 		access.Kubeconfig = filepath.Join(c.Dir, "kubeconfig")
 		err = c.waitReady(ctx, access.Kubeconfig)
 	}

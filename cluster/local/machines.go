@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,11 +34,20 @@ type cluster struct {
 	Options
 	report *progress.Reporter
 	// config is the user's cloud-config, or nil.
-	config    []byte
+	config []byte
+	// members are the nodes of the cluster file, if there is one, with the first server first.
+	members   []member
 	hasServer bool
 	key       vm.Key
 	machines  []*vm.Machine
 	lock      *flock.Flock
+}
+
+func (c *cluster) name(i int) string {
+	if c.Cluster != nil {
+		return c.members[i].Node.Name
+	}
+	return fmt.Sprintf("node%d", i+1)
 }
 
 // start boots the VMs, on the disks of an earlier run if Dir holds them.
@@ -45,7 +55,11 @@ func (c *cluster) start(rootHash string) (err error) {
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return err
 	}
-	if err := gitignore.Add(c.Dir, ownFiles...); err != nil {
+	ignored := slices.Clone(ownFiles)
+	for _, m := range c.members {
+		ignored = append(ignored, "/"+m.Node.Name+"/")
+	}
+	if err := gitignore.Add(c.Dir, ignored...); err != nil {
 		return err
 	}
 	c.lock = flock.New(filepath.Join(c.Dir, "lock"))
@@ -77,7 +91,13 @@ func (c *cluster) start(rootHash string) (err error) {
 		return err
 	}
 	for i := range c.Nodes {
-		if err := c.startNode(i, token, links.args(i)); err != nil {
+		drive, args := c.seedFiles(i, token), links.args(i, linkMAC(i))
+		if c.Cluster != nil {
+			drive, args = c.memberFiles(c.members[i]), links.args(i, c.members[i].mac)
+		} else if c.Nodes == 1 {
+			args = nil
+		}
+		if err := c.startNode(i, drive, args); err != nil {
 			return err
 		}
 	}
@@ -94,9 +114,9 @@ func (c *cluster) remember(name, fresh string) (string, error) {
 	return strings.TrimSpace(string(kept)), err
 }
 
-func (c *cluster) startNode(i int, token string, args []string) error {
+func (c *cluster) startNode(i int, drive map[string][]byte, args []string) error {
 	o := c.Machine
-	o.Dir, o.Args = filepath.Join(c.Dir, nodeName(i)), args
+	o.Dir, o.Args = filepath.Join(c.Dir, c.name(i)), args
 	o.Disk, o.Seed = filepath.Join(o.Dir, "disk.qcow2"), filepath.Join(o.Dir, "seed.iso")
 	if i > 0 {
 		o.SSHPort, o.APIPort = 0, 0
@@ -109,7 +129,7 @@ func (c *cluster) startNode(i int, token string, args []string) error {
 			return err
 		}
 	}
-	if err := seed.WriteDrive(o.Seed, c.seedFiles(i, token)); err != nil {
+	if err := seed.WriteDrive(o.Seed, drive); err != nil {
 		return err
 	}
 	machine, err := vm.Start(o)

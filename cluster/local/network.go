@@ -9,9 +9,8 @@ import (
 // maxNodes is more than one workstation runs, and fits the private link's subnet.
 const maxNodes = 64
 
-func nodeName(i int) string { return fmt.Sprintf("node%d", i+1) }
-func linkMAC(i int) string  { return fmt.Sprintf("52:54:00:77:00:%02x", i+1) }
-func linkIP(i int) string   { return fmt.Sprintf("10.77.0.%d", i+1) }
+func linkMAC(i int) string { return fmt.Sprintf("52:54:00:77:00:%02x", i+1) }
+func linkIP(i int) string  { return fmt.Sprintf("10.77.0.%d", i+1) }
 
 // links is a private Ethernet that needs no root: a hub in the first VM's QEMU, with a loopback
 // port for each other VM.
@@ -28,11 +27,8 @@ func newLinks(nodes int) (links, error) {
 	return ports, nil
 }
 
-func (ports links) args(node int) []string {
-	if len(ports) == 0 {
-		return nil
-	}
-	args := []string{"-device", "virtio-net-pci,netdev=link,romfile=,mac=" + linkMAC(node)}
+func (ports links) args(node int, mac string) []string {
+	args := []string{"-device", "virtio-net-pci,netdev=link,romfile=,mac=" + mac}
 	if node > 0 {
 		return append(args, "-netdev", fmt.Sprintf("socket,id=link,connect=127.0.0.1:%d", ports[node-1]))
 	}

@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"kiln/cluster/file"
+	"kiln/cluster/secrets"
 	"kiln/cluster/vm"
 	"kiln/image/disk"
 	"kiln/image/disk/built"
@@ -25,6 +27,9 @@ type Options struct {
 	Image string
 	// Config is a cloud-config file.
 	Config string
+	// Cluster, if set, gives the VMs and their configs in place of Config and Nodes.
+	Cluster *file.Cluster
+	Secrets *secrets.Secrets
 	// Dir keeps the VMs' disks, and the files that reach them, from run to run. Without it they are thrown away.
 	Dir string
 	// Nodes counts the VMs: one server, and agents that join it.
@@ -36,11 +41,16 @@ type Options struct {
 	Progress io.Writer
 	// Ready is called once the VMs can be used.
 	Ready func(Access)
+	// Screen, if it is set, is called with each screen that the first VM draws on its console.
+	Screen func(text string)
 }
 
 // Run boots an image in QEMU, and shuts it down when ctx ends.
 func Run(ctx context.Context, o Options) error {
 	o.Nodes, o.DiskSize = cmp.Or(o.Nodes, 1), cmp.Or(o.DiskSize, built.DefaultDiskSize)
+	if o.Cluster != nil {
+		o.Nodes = len(o.Cluster.Nodes)
+	}
 	if o.Nodes < 1 || o.Nodes > maxNodes {
 		return fmt.Errorf("cannot run %d nodes; ask for 1 to %d", o.Nodes, maxNodes)
 	}
@@ -66,7 +76,7 @@ func Run(ctx context.Context, o Options) error {
 
 	group, running := errgroup.WithContext(ctx)
 	for i, machine := range c.machines {
-		group.Go(func() error { return c.watch(running, nodeName(i), machine) })
+		group.Go(func() error { return c.watch(running, c.name(i), machine) })
 	}
 	group.Go(func() error { return c.announce(running) })
 	if err = group.Wait(); ctx.Err() != nil || errors.Is(err, errPoweredOff) {
@@ -83,11 +93,15 @@ func (c *cluster) readInputs() (rootHash string, _ error) {
 		return "", err
 	}
 	defer image.Close()
+	c.Machine.Arch, c.Machine.Distribution = image.Manifest.Arch, k3s.Of(image.Manifest)
+	if c.Cluster != nil {
+		c.hasServer = true
+		return image.RootHash, c.readCluster(image)
+	}
 	text, p, err := built.ReadConfig(image, c.Config)
 	if err != nil {
 		return "", err
 	}
-	c.Machine.Arch, c.Machine.Distribution = image.Manifest.Arch, k3s.Of(image.Manifest)
 	c.config, c.hasServer = text, c.Nodes > 1 || p.K3s.Config.Role != k3s.Agent
 	return image.RootHash, c.report.Check(p.Diagnostics)
 }

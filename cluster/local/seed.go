@@ -26,7 +26,7 @@ k3s:
 // that each node's name, role and address win over it.
 func (c *cluster) seedFiles(i int, token string) map[string][]byte {
 	files := map[string][]byte{
-		"meta-data": fmt.Appendf(nil, "instance-id: kiln-run-%s\npublic-keys: [%q]\n", nodeName(i), c.key.Public()),
+		"meta-data": c.metaData(c.name(i)),
 		"user-data": c.config,
 	}
 	if c.Nodes == 1 {
@@ -38,7 +38,11 @@ func (c *cluster) seedFiles(i int, token string) map[string][]byte {
 	}
 	settings, _ := json.Marshal(member.Settings()) // strings never fail
 	files["vendor-data"] = c.config
-	files["user-data"] = fmt.Appendf(nil, memberConfig, nodeName(i), role, settings)
+	files["user-data"] = fmt.Appendf(nil, memberConfig, c.name(i), role, settings)
 	files["network-config"] = fmt.Appendf(nil, linkConfig, vm.UplinkMAC, linkMAC(i), linkIP(i))
 	return files
+}
+
+func (c *cluster) metaData(name string) []byte {
+	return fmt.Appendf(nil, "instance-id: kiln-run-%s\npublic-keys: [%q]\n", name, c.key.Public())
 }

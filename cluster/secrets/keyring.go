@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -37,7 +38,7 @@ func LoadKeyring(file string, ask Passphrase) (*Keyring, error) {
 		return k, k.add(file, ask)
 	}
 	k := &Keyring{where: "in ~/.ssh"}
-	if home, err := os.UserHomeDir(); err == nil {
+	for _, home := range homes() {
 		names := []string{"id_ed25519", "id_rsa"}
 		entries, _ := os.ReadDir(filepath.Join(home, ".ssh")) // it need not exist
 		for _, entry := range entries {
@@ -50,6 +51,17 @@ func LoadKeyring(file string, ask Passphrase) (*Keyring, error) {
 		}
 	}
 	return k, nil
+}
+
+// homes starts with that of the user who has run sudo, as kiln flash needs.
+func homes() (found []string) {
+	if caller, err := user.Lookup(os.Getenv("SUDO_USER")); err == nil && os.Geteuid() == 0 {
+		found = append(found, caller.HomeDir)
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		found = append(found, home)
+	}
+	return found
 }
 
 func (k *Keyring) add(file string, ask Passphrase) error {

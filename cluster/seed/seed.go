@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 
+	"kiln/cluster/file"
 	"kiln/internal/diag"
 	"kiln/internal/progress"
 	"kiln/internal/yamldoc"
@@ -21,6 +22,8 @@ import (
 type Options struct {
 	// Config is the file that becomes user-data, and NetworkConfig, if set, network-config.
 	Config, NetworkConfig string
+	// Node, if set, is the user-data in place of Config.
+	Node *file.Config
 	// Hostname, if set, names a node whose config does not.
 	Hostname string
 	// InstanceID defaults to a hash of all the rest, so that a changed drive is a new instance.
@@ -34,13 +37,9 @@ type Options struct {
 // Write checks a config and writes it to a NoCloud drive.
 func Write(o Options) error {
 	files, sources, hash := map[string][]byte{}, []plan.Source{}, sha256.New()
-	output, _ := os.Stat(o.Output) // it need not exist
 	for _, input := range []struct{ name, path string }{{"network-config", o.NetworkConfig}, {"user-data", o.Config}} {
-		if input.path == "" && input.name != "user-data" {
+		if input.path == "" && (input.name != "user-data" || o.Node != nil) {
 			continue
-		}
-		if info, err := os.Stat(input.path); err == nil && os.SameFile(info, output) {
-			return fmt.Errorf("%s is an input; name another file for the drive", o.Output)
 		}
 		data, err := yamldoc.ReadFile(input.path)
 		if err != nil {
@@ -48,6 +47,18 @@ func Write(o Options) error {
 		}
 		files[input.name], sources = data, append(sources, plan.Source{Name: input.path, Data: data})
 		fmt.Fprintf(hash, "%q", data)
+	}
+	inputs := []string{o.Config, o.NetworkConfig}
+	if o.Node != nil {
+		files["user-data"], sources = o.Node.Data, append(sources, o.Node.Sources...)
+		inputs = append(inputs, o.Node.Files...)
+		fmt.Fprintf(hash, "%q", o.Node.Data)
+	}
+	output, _ := os.Stat(o.Output) // it need not exist
+	for _, input := range inputs {
+		if info, err := os.Stat(input); err == nil && os.SameFile(info, output) {
+			return fmt.Errorf("%s is an input; name another file for the drive", o.Output)
+		}
 	}
 	fmt.Fprintf(hash, "%q", o.Hostname)
 	// JSON is YAML too, and keeps a name like 0123 a string.
@@ -64,6 +75,9 @@ func Write(o Options) error {
 	if o.Hostname != "" && p.Hostname != config.Translate(config.Identify(metaData), nil).Hostname {
 		p.Diagnostics.Warnf(diag.Pos{File: o.Config}, "decides the host name, so --hostname %s has no effect; "+
 			"remove hostname, fqdn and preserve_hostname from the config", o.Hostname)
+	}
+	if o.Node != nil {
+		p.Diagnostics = slices.Concat(p.Diagnostics, o.Node.Warnings, p.CheckLogin(o.Node.At))
 	}
 	if err := progress.New(o.Progress).Check(p.Diagnostics); err != nil {
 		return err

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
+	"kiln/cluster/file"
 	"kiln/image"
 	"kiln/internal/cli"
 	"kiln/internal/yamldoc"
@@ -18,21 +20,28 @@ import (
 func newExplainCommand() *cobra.Command {
 	var opts k3s.ExplainOptions
 	var role, spec string
+	var node nodeFlags
 	cmd := &cobra.Command{
 		Use:   "explain PATH...",
 		Short: "Show where each k3s setting comes from",
 		Long: `Show which file and line sets each k3s setting, what that overrides, and why.
 
 Give cloud-configs, later over earlier, or the config folder or config file of any
-k3s or RKE2 host. A folder beside cloud-configs stands for the node's /etc/rancher/k3s.`,
+k3s or RKE2 host. A folder beside cloud-configs stands for the node's /etc/rancher/k3s.
+With --node, each setting is traced to the cluster file or to a config that it names.`,
 		Example: `  kiln explain user-data
   kiln explain --spec kiln.yaml --key disable user-data
+  kiln explain --node s2 --key server
   kiln explain --key cni /etc/rancher/rke2`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			if len(paths) == 0 && spec == "" {
-				return cli.Usagef("name a cloud-config or a k3s config folder, or give --spec")
+			derived, err := node.derive(cmd, !opts.ShowSecrets)
+			if err != nil {
+				return err
 			}
-			config, err := settingsOf(paths, k3s.Role(role), spec)
+			if len(paths) == 0 && spec == "" && derived == nil {
+				return cli.Usagef("name a cloud-config or a k3s config folder, or give --spec or --node")
+			}
+			config, err := settingsOf(cmp.Or(derived, &file.Config{}), paths, k3s.Role(role), spec)
 			if err != nil {
 				return err
 			}
@@ -54,14 +63,15 @@ k3s or RKE2 host. A folder beside cloud-configs stands for the node's /etc/ranch
 	cmd.Flags().StringVar(&role, "role", "", "the role of the host whose k3s files are read: server (default) or agent")
 	cmd.Flags().StringVar(&spec, "spec", "",
 		"explain for the image of this `kiln.yaml`: its components and its baked-in config")
+	node.add(cmd)
 	return cmd
 }
 
-func settingsOf(paths []string, role k3s.Role, spec string) (*k3s.Config, error) {
+func settingsOf(derived *file.Config, paths []string, role k3s.Role, spec string) (*k3s.Config, error) {
 	if role != "" && role != k3s.Server && role != k3s.Agent {
 		return nil, cli.Usagef("--role takes server or agent")
 	}
-	var sources []plan.Source
+	sources := derived.Sources
 	var hosts []string
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -104,6 +114,6 @@ func settingsOf(paths []string, role k3s.Role, spec string) (*k3s.Config, error)
 	if err != nil {
 		return nil, err
 	}
-	p.K3s.Diagnostics = p.Diagnostics
+	p.K3s.Diagnostics = derived.WithWarnings(p).Diagnostics
 	return p.K3s.Config, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"kiln/cluster/file"
 	"kiln/cluster/local"
 	"kiln/internal/cli"
 )
@@ -17,13 +18,16 @@ import (
 func newRunCommand() *cobra.Command {
 	var options local.Options
 	var diskSize string
+	var cluster clusterFlags
 	cmd := &cobra.Command{
 		Use:   "run [IMAGE]",
 		Short: "Boot an image in QEMU",
 		Long: `Boot a raw image in QEMU, on a copy-on-write disk, until Ctrl-C shuts it down.
-SSH and the Kubernetes API are forwarded to loopback. IMAGE defaults to the one image in dist.`,
+SSH and the Kubernetes API are forwarded to loopback. IMAGE defaults to the one image in dist.
+With --cluster, each node of that file is a VM, with its own config and address, on a private link.`,
 		Example: `  kiln run --config config.yaml
-  kiln run dist/edge-vm-amd64.img --nodes 3 --dir lab`,
+  kiln run dist/edge-vm-amd64.img --nodes 3 --dir lab
+  kiln run --cluster cluster.yaml --dir lab`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			size, err := humanize.ParseBytes(diskSize)
@@ -32,6 +36,14 @@ SSH and the Kubernetes API are forwarded to loopback. IMAGE defaults to the one 
 			}
 			if options.Image, err = imageToRun(args); err != nil {
 				return err
+			}
+			if cmd.Flags().Changed("cluster") {
+				if options.Cluster, err = file.Load(cluster.path); err != nil {
+					return err
+				}
+				if options.Secrets, err = cluster.open(cmd, options.Cluster); err != nil {
+					return err
+				}
 			}
 			options.DiskSize, options.Progress = int64(size), cmd.ErrOrStderr()
 			options.Ready = func(access local.Access) { printAccess(cmd.OutOrStdout(), access) }
@@ -48,6 +60,11 @@ SSH and the Kubernetes API are forwarded to loopback. IMAGE defaults to the one 
 	flags.StringVar(&diskSize, "disk-size", "20GiB", "`SIZE` of each new disk")
 	flags.IntVar(&options.Machine.SSHPort, "ssh-port", 0, "loopback `PORT` for the first VM's SSH (default: a free one)")
 	flags.IntVar(&options.Machine.APIPort, "api-port", 0, "loopback `PORT` for the Kubernetes API (default: a free one)")
+	cluster.add(cmd)
+	// Here the flag has no default: without it, a cluster file is not looked for.
+	flags.Lookup("cluster").DefValue, flags.Lookup("cluster").Usage = "", "boot the nodes of this cluster `FILE`"
+	cmd.MarkFlagsMutuallyExclusive("cluster", "config")
+	cmd.MarkFlagsMutuallyExclusive("cluster", "nodes")
 	return cmd
 }
 
@@ -66,7 +83,7 @@ func imageToRun(args []string) (string, error) {
 }
 
 func printAccess(w io.Writer, access local.Access) {
-	fmt.Fprintf(w, "Ready. In another terminal:\n  ssh -F %s node1\n", shellescape.Quote(access.SSHConfig))
+	fmt.Fprintf(w, "Ready. In another terminal:\n  ssh -F %s %s\n", shellescape.Quote(access.SSHConfig), access.First)
 	if access.Kubeconfig != "" {
 		fmt.Fprintf(w, "  export KUBECONFIG=%s\n  kubectl get nodes\n", shellescape.Quote(access.Kubeconfig))
 	}

@@ -41,10 +41,6 @@ func Write(dir string) ([]string, error) {
 	if _, err := os.Lstat(specFile); err == nil {
 		return nil, fmt.Errorf("%s is already there; edit it, or name another folder", specFile)
 	}
-	full, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
-	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
@@ -52,11 +48,12 @@ func Write(dir string) ([]string, error) {
 	if err := ignoreSecrets(dir); err != nil {
 		return nil, err
 	}
-	written, err := writeSchemas(filepath.Join(dir, ".schemas"))
-	if err != nil {
+	specSchema, specErr := WriteSchema(dir, "spec", SpecSchema)
+	configSchema, configErr := WriteSchema(dir, "config", config.Schema)
+	if err := cmp.Or(specErr, configErr); err != nil {
 		return nil, err
 	}
-	written = append(written, filepath.Join(dir, gitignore.Name))
+	written := []string{specSchema, configSchema, filepath.Join(dir, gitignore.Name)}
 	if _, err := os.Lstat(configFile); err != nil {
 		// Users will put tokens in it.
 		if err := atomicwriter.WriteFile(configFile, starterConfig, 0o600); err != nil {
@@ -69,15 +66,20 @@ func Write(dir string) ([]string, error) {
 		return nil, err
 	}
 	written = append(written, keyFiles...)
-	name := strings.Join(nameParts.FindAllString(strings.ToLower(filepath.Base(full)), -1), "-")
-	name = cmp.Or(strings.TrimRight(fmt.Sprintf("%.40s", name), "-"), "edge")
-	text := bytes.Replace(starterSpec, []byte("NAME"), []byte(strconv.Quote(name)), 1)
+	text := bytes.Replace(starterSpec, []byte("NAME"), []byte(strconv.Quote(Name(dir))), 1)
 	return append([]string{specFile}, written...), atomicwriter.WriteFile(specFile, text, 0o644)
+}
+
+// Name makes a name for an image or a cluster from that of its folder.
+func Name(dir string) string {
+	full, _ := filepath.Abs(dir) // without it, the default serves
+	name := strings.Join(nameParts.FindAllString(strings.ToLower(filepath.Base(full)), -1), "-")
+	return cmp.Or(strings.TrimRight(fmt.Sprintf("%.40s", name), "-"), "edge")
 }
 
 // ignoreSecrets keeps out of git the files that kiln puts secrets in, and the configs in dir that hold some.
 func ignoreSecrets(dir string) error {
-	patterns := []string{spec.DefaultKey, "dist/", "seed.iso", gitignore.Only("config.yaml")}
+	patterns := []string{spec.DefaultKey, "dist/", "*.iso", gitignore.Only("config.yaml")}
 	files, err := os.ReadDir(dir)
 	if err != nil {
 		return err
