@@ -4,9 +4,12 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"testing"
 	"time"
@@ -15,24 +18,38 @@ import (
 	"kiln/k3s"
 )
 
-// translateExample returns what a node of the three-server example gives k3s.
-func translateExample(t *testing.T, name string) (args []string, dropins map[string]string) {
+// copyExample copies the cluster file of examples/ha, less its virtual IP, which takes a kiln-node to hold.
+func copyExample(t *testing.T) string {
+	t.Helper()
+	text, err := os.ReadFile("../examples/ha/cluster.yaml")
+	check(t, err)
+	dir := t.TempDir()
+	text = regexp.MustCompile(`(?m)^vip: .*`).ReplaceAll(text, []byte("config: login.yaml\nserverConfig: servers.yaml"))
+	check(t, errors.Join(
+		os.WriteFile(filepath.Join(dir, "cluster.yaml"), text, 0o600),
+		os.WriteFile(filepath.Join(dir, "login.yaml"), []byte("ssh_authorized_keys: [github:example]"), 0o600),
+		os.WriteFile(filepath.Join(dir, "servers.yaml"), []byte("k3s: {args: [--secrets-encryption]}"), 0o600),
+		exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(dir, "key")).Run(),
+	))
+	return dir
+}
+
+// translateExample returns what a node of that copy gives k3s.
+func translateExample(t *testing.T, dir, name string) (args []string, dropins map[string]string) {
 	t.Helper()
 	var plan struct {
 		Args    []string
 		Dropins map[string]string
 	}
-	// The examples leave the keys to their user.
-	login := filepath.Join(t.TempDir(), "login.yaml")
-	check(t, os.WriteFile(login, []byte("ssh_authorized_keys: [github:example]"), 0o600))
 	out := kiln(t, "translate", "--json", "--strict", "--show-secrets", "--spec", "../examples/ha/kiln.yaml",
-		"../examples/ha/"+name+".yaml", login)
+		"--cluster", filepath.Join(dir, "cluster.yaml"), "--identity", filepath.Join(dir, "key"), "--node", name)
 	check(t, json.Unmarshal([]byte(out), &plan))
 	return plan.Args, plan.Dropins
 }
 
 func TestEtcdClusterComesBack(t *testing.T) {
-	if args, _ := translateExample(t, "agent"); fmt.Sprint(args) != "[agent]" {
+	dir := copyExample(t)
+	if args, _ := translateExample(t, dir, "a1"); fmt.Sprint(args) != "[agent]" {
 		t.Errorf("the agent runs k3s %s", args)
 	}
 
@@ -41,8 +58,8 @@ func TestEtcdClusterComesBack(t *testing.T) {
 	var servers []*k3stest.Server
 	start := map[*k3stest.Server]func(){}
 	for i := range 3 {
-		s := network.Server(fmt.Sprint("server-", i+1))
-		args, dropins := translateExample(t, s.Name)
+		s := network.Server(fmt.Sprint("s", i+1))
+		args, dropins := translateExample(t, dir, s.Name)
 		for name, text := range dropins {
 			s.WriteFile(k3s.K3s.DropinDir()+"/"+name, text)
 		}
@@ -50,6 +67,8 @@ func TestEtcdClusterComesBack(t *testing.T) {
 		start[s] = func() { s.Run(append(args, "--disable-agent")...) }
 		servers = append(servers, s)
 	}
+	// A first server that finds its peers' cluster has both settings, and must join.
+	servers[2].WriteFile(k3s.K3s.DropinDir()+"/40-first.yaml", "cluster-init: true\n")
 	began := time.Now()
 	for _, s := range servers {
 		start[s]()

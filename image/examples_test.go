@@ -35,7 +35,12 @@ func checkFolder(t *testing.T, dir string) {
 			t.Error(translation.Diagnostics)
 		}
 	}
-	if checked == 0 {
+	// Package cluster/file tests what is derived from a cluster file.
+	if slices.Contains(files, filepath.Join(dir, "cluster.yaml")) {
+		if _, err := Translate(specFile, nil); err != nil {
+			t.Error(err)
+		}
+	} else if checked == 0 {
 		t.Errorf("%s has no cloud-config", dir)
 	}
 }

@@ -91,6 +91,11 @@ func (c *Cluster) setPlace(s *settings, n *Node, own *k3s.Config) {
 	case n.Role == k3s.Server && (len(servers) == 1 || own.Datastore() == k3s.External):
 	case n == first:
 		s.setMember(c.At(n, "role"), k3s.Member{StartsEtcd: true})
+		var peers []string
+		for _, other := range servers[1:] {
+			peers = append(peers, other.peerHost())
+		}
+		s.set(c.places.At("nodes"), "k3s.peers", peers)
 	case c.VIP.IsValid():
 		s.setMember(c.places.At("vip"), k3s.Member{JoinURL: own.Distribution().JoinURL(c.VIP.text())})
 	case first.Address.IsValid():

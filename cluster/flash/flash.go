@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
+	"kiln/cluster/file"
 	"kiln/image/disk"
 	"kiln/image/disk/built"
 	"kiln/internal/diag"
@@ -23,6 +25,8 @@ type Options struct {
 	Device string
 	// Config, if set, is a cloud-config to put on the config partition.
 	Config string
+	// Node, if set, is put there in place of Config.
+	Node *file.Config
 	// Wipe allows a disk that holds a node's state.
 	Wipe bool
 	// Confirm, if set, is called after all checks and before the first write. Its error stops the work.
@@ -34,7 +38,7 @@ type Options struct {
 // Write writes an image to a disk and verifies it. It leaves the disk alone unless every check passes.
 func Write(ctx context.Context, o Options) error {
 	device, _ := os.Stat(o.Device) // Open says if it is missing
-	if file, err := os.Stat(o.Image); err == nil && os.SameFile(file, device) {
+	if info, err := os.Stat(o.Image); err == nil && os.SameFile(info, device) {
 		return fmt.Errorf("%s is the image itself; name the disk to write it to", o.Device)
 	}
 	report := progress.New(o.Progress)
@@ -75,12 +79,12 @@ func (o Options) source(image *built.Image, report *progress.Reporter) (Image, e
 		return Image{}, fmt.Errorf("%s is cut short: it has %d of %d bytes", o.Image, raw.Size, image.Table.DiskSize)
 	}
 	data := &Patched{Base: raw}
-	if o.Config != "" {
-		text, p, err := built.ReadConfig(image.Image, o.Config)
+	if o.Config != "" || o.Node != nil {
+		text, found, err := o.config(image.Image)
 		if err != nil {
 			return Image{}, err
 		}
-		if err := report.Check(append(p.Diagnostics, p.CheckLogin(diag.Pos{File: o.Config})...)); err != nil {
+		if err := report.Check(found); err != nil {
 			return Image{}, err
 		}
 		if err := disk.PutConfig(data, raw.Size, map[string][]byte{"config.yaml": text}); err != nil {
@@ -93,4 +97,22 @@ func (o Options) source(image *built.Image, report *progress.Reporter) (Image, e
 		source.MinDiskSize = image.MinDiskSize()
 	}
 	return source, nil
+}
+
+// config returns the config's text, and what a node that runs the image would find wrong with it.
+func (o Options) config(image *disk.Image) ([]byte, diag.List, error) {
+	if o.Node == nil {
+		text, p, err := built.ReadConfig(image, o.Config)
+		if err != nil {
+			return nil, nil, err
+		}
+		return text, append(p.Diagnostics, p.CheckLogin(diag.Pos{File: o.Config})...), nil
+	}
+	p, err := o.Node.For(image)
+	found := append(p.Diagnostics, p.CheckLogin(o.Node.At)...)
+	if n := o.Node.Node; n.Board != "" && !strings.EqualFold(n.Board, image.Manifest.Board) {
+		found.Errorf(o.Node.At, "%s has the board %s, and %s is for %s; flash that board's image",
+			n.Name, n.Board, o.Image, image.Manifest.Board)
+	}
+	return o.Node.Data, found, err
 }

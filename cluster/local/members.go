@@ -22,6 +22,9 @@ var (
 	uplinkNet, spareUplinkNet = netip.MustParsePrefix("10.0.2.0/24"), netip.MustParsePrefix("198.18.0.0/24")
 )
 
+// loopback is for an /etc/hosts that is not there yet.
+const loopback = "127.0.0.1 localhost\n::1 localhost\n"
+
 // member is a node of a cluster file, as a VM on the private link.
 type member struct {
 	*file.Config
@@ -133,7 +136,7 @@ func (c *cluster) memberFiles(m member) map[string][]byte {
 	}
 	vendor := object{"k3s": object{"config": settings.Settings()}}
 	if hosts != "" {
-		vendor["write_files"] = []object{{"path": "/etc/hosts", "append": true, "content": hosts}}
+		vendor["write_files"] = []object{{"path": "/etc/hosts", "append": true, "content": loopback + hosts}}
 	}
 	// JSON is YAML too, and these values never fail.
 	network, _ := json.Marshal(object{"version": 2, "ethernets": object{"uplink": uplink, file.Port: port}})

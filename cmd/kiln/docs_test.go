@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"kiln/boards"
+	"kiln/cluster/file"
 	"kiln/e2e/clitest"
 	"kiln/internal/cli"
 )
@@ -25,12 +26,12 @@ func manual(t *testing.T) map[string]string {
 	reference, _ := filepath.Glob("../../docs/reference/*.md")
 	pages := map[string]string{}
 	top := []string{"../../README.md", "../../CONTRIBUTING.md"}
-	for _, file := range slices.Concat(top, files, reference) {
-		text, err := os.ReadFile(file)
+	for _, page := range slices.Concat(top, files, reference) {
+		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)
 		}
-		pages[strings.TrimPrefix(file, "../../")] = string(text)
+		pages[strings.TrimPrefix(page, "../../")] = string(text)
 	}
 	return pages
 }
@@ -75,7 +76,8 @@ func runKiln(t *testing.T, args ...string) (int, string) {
 	return status, output.String()
 }
 
-// specPages show only specs. Elsewhere a YAML block is a cloud-config, unless it starts with "# kiln.yaml".
+// specPages show only specs. Elsewhere a YAML block is a cloud-config, unless it starts with "# kiln.yaml"
+// or "# cluster.yaml".
 var specPages = []string{"addons.md", "base-system.md", "components.md", "k3s-sources.md", "spec.md"}
 
 // namedBySpecs are the files that the manual's specs expect beside them.
@@ -103,6 +105,9 @@ func TestYAMLExamplesLoad(t *testing.T) {
 				t.Errorf("%s\n%v", block, err)
 			}
 			return
+		case strings.HasPrefix(block, "# cluster.yaml"):
+			checkClusterExample(t, block)
+			return
 		case slices.Contains(specPages, page) || strings.HasPrefix(block, "# kiln.yaml"):
 			if !strings.Contains(block, "\nname: ") {
 				files["example.yaml"] += "name: example\n"
@@ -118,6 +123,30 @@ func TestYAMLExamplesLoad(t *testing.T) {
 		}
 	})
 }
+
+var configName = regexp.MustCompile(`[\w/-]+\.yaml`)
+
+func checkClusterExample(t *testing.T, block string) {
+	dir := t.TempDir()
+	t.Setenv("HOME", dir)
+	files := map[string]string{}
+	for _, name := range configName.FindAllString(block, -1) {
+		files[name] = "ssh_authorized_keys: [github:your-name]"
+	}
+	files[file.Default] = strings.ReplaceAll(block, "ssh-ed25519 AAAA…", exampleKey)
+	writeFiles(t, dir, files)
+	c, err := file.Load(filepath.Join(dir, file.Default))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, n := range c.Nodes {
+		if status, output := runKiln(t, "translate", "--strict", "--cluster", c.Path, "--node", n.Name); status != 0 {
+			t.Errorf("%s\n%s", block, output)
+		}
+	}
+}
+
+const exampleKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4eHh4"
 
 var (
 	kilnCall = regexp.MustCompile(`(?m)(?:^|sudo |&& |or: |\$\()kiln ([^#&>)\n]*)`)

@@ -28,6 +28,7 @@ type Summary struct {
 	Timezone        string              `json:"timezone,omitempty"`
 	UpgradeDeadline string              `json:"upgradeDeadline,omitempty"`
 	VIP             string              `json:"vip,omitempty"`
+	Peers           []string            `json:"peers,omitempty"`
 	DataSources     []string            `json:"dataSources,omitempty"`
 	Users           []user              `json:"users"`
 	Files           []file              `json:"files,omitempty"`
@@ -87,6 +88,7 @@ func Of(p *plan.Plan, showSecrets bool) Summary {
 		Waits: p.K3sWaits(), Hostname: p.Hostname, FQDN: p.FQDN, InstanceID: p.InstanceID, Timezone: p.Timezone,
 		DataSources: urls(p.DataSources, showSecrets), Units: p.Units, Diagnostics: append(diag.List{}, p.Diagnostics...),
 	}
+	s.Peers = config.Peers
 	if p.UpgradeDeadline > 0 {
 		s.UpgradeDeadline = p.UpgradeDeadline.String()
 	}

@@ -74,7 +74,7 @@ func (s Summary) hostLines() []string {
 	for _, fact := range [][2]string{
 		{"name", s.Hostname}, {"FQDN", s.FQDN}, {"instance", s.InstanceID}, {"time zone", s.Timezone},
 		{"upgrade deadline", s.UpgradeDeadline}, {"virtual IP", s.VIP},
-		{"data sources", strings.Join(s.DataSources, ", ")},
+		{"peers", strings.Join(s.Peers, ", ")}, {"data sources", strings.Join(s.DataSources, ", ")},
 	} {
 		if fact[1] != "" {
 			lines = append(lines, fact[0]+": "+fact[1])
