@@ -36,6 +36,7 @@ func (d *Daemon) step(ctx context.Context, now time.Time) time.Duration {
 		d.reload(ctx, false)
 	}
 	address, obstacle := d.prepare(ctx, now)
+	obstacle = d.meetPeers(ctx, obstacle)
 	if d.supervisor.Started() {
 		d.followMachine(now, address)
 		if d.guard.RehearsalIsOver() {
