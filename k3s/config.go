@@ -33,8 +33,6 @@ type Config struct {
 	// VIP is the virtual IP for which a server competes. It is kept here so that it goes back along with
 	// the certificate that names it.
 	VIP netip.Addr `json:"vip,omitzero"`
-	// Peers are the other servers, which one that would start a cluster asks first.
-	Peers []string `json:"peers,omitempty"`
 	// Winner is the path of a new drop-in that k3s would read after all the present ones.
 	Winner string `json:"winner"`
 	// Diagnostics with an error among them mean that k3s must not start on this Config.

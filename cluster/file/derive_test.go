@@ -89,7 +89,7 @@ func TestTheDeskShowsWhatTheNodeDoes(t *testing.T) {
 	shown := fmt.Sprint(onNode(t, must(derive("s1"))))
 	for _, want := range []string{
 		"PermanentMACAddress=52:54:00:00:00:1a", "Address=192.168.1.11/24", "Gateway=192.168.1.1", "DNS=192.168.1.1",
-		"DHCP=ipv6", HostKeyFile + " 0600", private, owner,
+		`"recipients":["` + owner, "DHCP=ipv6", HostKeyFile + " 0600", private, owner,
 	} {
 		if !strings.Contains(shown, want) {
 			t.Errorf("s1 lacks %s in\n%s", want, shown)

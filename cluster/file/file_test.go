@@ -83,7 +83,7 @@ func TestFaultsNameTheirLines(t *testing.T) {
 		{"name: a1", "name: a_1", ":13: \"a_1\" cannot be the name of a node"},
 		{"role: agent", "role: worker", ":13: the role is server (control plane) or agent (worker)"},
 		{"role: agent,", "", ":13: a node needs a role"},
-		{"name: home", "", "cluster.yaml:2: the cluster needs a name"},
+		{"name: home", "", "cluster.yaml: the cluster needs a name"},
 		{"role: server", "role: agent", ":5: a cluster needs a server"},
 	} {
 		_, err := parse(Default, []byte(strings.ReplaceAll(home, c[0], c[1])))

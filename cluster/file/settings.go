@@ -58,6 +58,9 @@ func (c *Cluster) settingsOf(n *Node, kept *secrets.Secrets, own *k3s.Config) se
 	}
 	if n.Role == k3s.Server {
 		s.setMember(at, k3s.Member{Token: kept.Token, AgentToken: kept.AgentToken})
+		if len(kept.Owners) > 0 {
+			s.set(at, "backup.recipients", kept.Owners)
+		}
 	} else {
 		s.setMember(at, k3s.Member{Token: cmp.Or(kept.AgentToken, kept.Token)})
 	}
@@ -95,7 +98,7 @@ func (c *Cluster) setPlace(s *settings, n *Node, own *k3s.Config) {
 		for _, other := range servers[1:] {
 			peers = append(peers, other.peerHost())
 		}
-		s.set(c.places.At("nodes"), "k3s.peers", peers)
+		s.set(c.places.At("nodes"), "peers", peers)
 	case c.VIP.IsValid():
 		s.setMember(c.places.At("vip"), k3s.Member{JoinURL: own.Distribution().JoinURL(c.VIP.text())})
 	case first.Address.IsValid():

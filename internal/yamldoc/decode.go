@@ -143,7 +143,10 @@ func (d *decoder) leaf(n *yaml.Node, v reflect.Value, path string) {
 }
 
 func (d *decoder) mapping(n *yaml.Node, v reflect.Value, path string) {
-	if n.Kind != yaml.MappingNode {
+	if _, short := v.Addr().Interface().(Scalar); short && n.Kind == yaml.SequenceNode {
+		d.misfit(n, path, "a single value, not a list")
+		return
+	} else if n.Kind != yaml.MappingNode {
 		d.misfit(n, path, "a set of `key: value` lines")
 		return
 	}

@@ -48,6 +48,7 @@ func (t *translator) topKeys() value.Keys {
 		"install":     t.readInstall,
 		"upgrade":     t.readUpgrade,
 		"backup":      t.readBackup,
+		"peers":       t.Vital(t.readPeers),
 		"vendor_data": t.Vital(t.readVendorChoice),
 	}.With(t.users.Keys(), t.system.Keys(), t.mounts.Keys(), t.commands.Keys(), t.k3s.Keys())
 	for _, name := range satisfied {

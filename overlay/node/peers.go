@@ -33,10 +33,10 @@ func (d *Daemon) meetPeers(ctx context.Context, obstacle string) string {
 	// Until all is mounted, a server does not know what data it has.
 	known := obstacle == "" && target != nil && target.Config.Role == k3s.Server
 	d.sayBlank(known && !target.Config.HasCluster(d.host.Root))
-	if !known || len(target.Config.Peers) == 0 || !target.Config.WouldStartEtcd(d.host.Root) {
+	if !known || len(d.plan.Peers) == 0 || !target.Config.WouldStartEtcd(d.host.Root) {
 		return obstacle
 	}
-	hosts := slices.Clone(target.Config.Peers)
+	hosts := slices.Clone(d.plan.Peers)
 	if vip := target.Config.VIP; vip.IsValid() {
 		hosts = slices.Insert(hosts, 0, vip.String())
 	}
@@ -45,14 +45,16 @@ func (d *Daemon) meetPeers(ctx context.Context, obstacle string) string {
 		urls[i] = d.dist.JoinURL(host)
 	}
 	states := dialPeer.Ask(ctx, urls)
-	if i := slices.Index(states, peers.Serving); i >= 0 {
+	if !target.Config.WouldStartEtcd(d.host.Root) {
+		return "" // a restore has brought its datastore meanwhile
+	} else if i := slices.Index(states, peers.Serving); i >= 0 {
 		return d.join(ctx, urls[i])
 	}
 	// A cluster that has lost most of its servers is no more, as etcd has no quorum.
-	silent := slices.DeleteFunc(slices.Clone(target.Config.Peers), func(host string) bool {
+	silent := slices.DeleteFunc(slices.Clone(d.plan.Peers), func(host string) bool {
 		return states[slices.Index(hosts, host)] == peers.Blank
 	})
-	if servers := len(target.Config.Peers) + 1; 2*len(silent) >= servers {
+	if servers := len(d.plan.Peers) + 1; 2*len(silent) >= servers {
 		return fmt.Sprintf("to learn whether the cluster exists, as it starts one only if most of its %d servers "+
 			"have none; switch on %s", servers, strings.Join(silent, " or "))
 	}

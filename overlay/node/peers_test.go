@@ -17,7 +17,8 @@ import (
 )
 
 const founderConfig = keyConfig + `hostname: s1
-k3s: {role: server, token: hunter2, peers: [s2, s3], config: {cluster-init: true}}
+peers: [s2, s3]
+k3s: {role: server, token: hunter2, config: {cluster-init: true}}
 `
 
 // fakePeers answers at the addresses in the map, for SSH with the banner that it holds there.

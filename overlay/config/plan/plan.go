@@ -39,6 +39,8 @@ type Plan struct {
 	Modules []string
 	K3s     K3s
 	Install Install
+	// Peers are the other servers, which one that would start a cluster asks first.
+	Peers []string
 	// UpgradeDeadline is how long the trial of an image may take, or 0 for the default.
 	UpgradeDeadline time.Duration
 	Diagnostics     diag.List

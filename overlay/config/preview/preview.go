@@ -88,7 +88,7 @@ func Of(p *plan.Plan, showSecrets bool) Summary {
 		Waits: p.K3sWaits(), Hostname: p.Hostname, FQDN: p.FQDN, InstanceID: p.InstanceID, Timezone: p.Timezone,
 		DataSources: urls(p.DataSources, showSecrets), Units: p.Units, Diagnostics: append(diag.List{}, p.Diagnostics...),
 	}
-	s.Peers = config.Peers
+	s.Peers = p.Peers
 	if p.UpgradeDeadline > 0 {
 		s.UpgradeDeadline = p.UpgradeDeadline.String()
 	}
