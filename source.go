@@ -101,6 +101,7 @@ import "embed"
 //go:embed k3s/member.go
 //go:embed k3s/membership.go
 //go:embed k3s/names.go
+//go:embed k3s/peers.go
 //go:embed k3s/questions.go
 //go:embed k3s/resolve/dropin.go
 //go:embed k3s/resolve/folder.go
@@ -180,6 +181,7 @@ import "embed"
 //go:embed overlay/config/network/values.go
 //go:embed overlay/config/network/version1.go
 //go:embed overlay/config/network/wifi.go
+//go:embed overlay/config/peers.go
 //go:embed overlay/config/plan/datasource.go
 //go:embed overlay/config/plan/disk.go
 //go:embed overlay/config/plan/env.go
@@ -304,6 +306,8 @@ import "embed"
 //go:embed overlay/node/nettrial/network.go
 //go:embed overlay/node/nettrial/reach.go
 //go:embed overlay/node/node.go
+//go:embed overlay/node/peers.go
+//go:embed overlay/node/peers/peers.go
 //go:embed overlay/node/pods/pods.go
 //go:embed overlay/node/preload/pins.go
 //go:embed overlay/node/preload/preload.go

@@ -49,7 +49,8 @@ func TestEachNodeGetsItsPlace(t *testing.T) {
 		{home, "a1", "agent [] map[kubelet-arg:[max-pods=200] node-label:[gpu=a] " +
 			"server:[https://192.168.1.10:6443] token:[k7q2-agent]]"},
 		{"name: home\nnodes: {name: s1, role: server}", "s1", "server [] map[" + tokens + " token:[k7q2-server]]"},
-		{start + "- {name: '007', role: agent}", "007", "agent [] map[server:[https://[2001:db8::1]:6443] token:[k7q2-agent]]"},
+		{start + "- {name: '007', role: agent}", "007",
+			"agent [] map[server:[https://[2001:db8::1]:6443] token:[k7q2-agent]]"},
 		{start + second + "serverConfig: db.yaml", "s2",
 			"server [] map[" + tokens + " datastore-endpoint:[postgres://db/k3s] token:[k7q2-server]]"},
 	} {
@@ -105,7 +106,8 @@ func TestTheBytesFollowOnlyFromWhatIsMeant(t *testing.T) {
 	enter(t, home)
 	want := must(derive("s1")).Data
 	retyped := strings.NewReplacer("name: s1", "Name: S1", "role: server", "ROLE: Server", ":1a", ":1A",
-		"[common.yaml]", `.\common.yaml`, "nodes:\n", "# mine\nowners:\n\nnodes:\n  - {name: a0, role: agent}\n").Replace(home)
+		"[common.yaml]", `.\common.yaml`,
+		"nodes:\n", "# mine\nowners:\n\nnodes:\n  - {name: a0, role: agent}\n").Replace(home)
 	windows := func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") }
 	write(t, Default, windows(retyped), "common.yaml", windows(string(must(os.ReadFile("common.yaml")))))
 	if got := must(derive("s1")).Data; !bytes.Equal(got, want) {
