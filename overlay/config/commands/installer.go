@@ -68,12 +68,13 @@ func equal(s, other draft.Settings) bool {
 }
 
 func (r *Reader) takeCalls(calls []getk3s.Call) {
-	var first draft.Settings
-	for i, call := range calls {
+	if len(calls) == 0 {
+		return
+	}
+	first, _ := settingsOf(calls[0])
+	for _, call := range calls {
 		s, doubt := settingsOf(call)
-		if i == 0 {
-			first = s
-		} else if doubt == "" && !equal(s, first) {
+		if doubt == "" && !equal(s, first) {
 			doubt = "it is also run at " + calls[0].At.String() + " with other settings"
 		}
 		if call.Optional && len(calls) == 1 && len(s.Env)+len(s.Args) > 0 {
@@ -84,9 +85,6 @@ func (r *Reader) takeCalls(calls []getk3s.Call) {
 				doubt, writeSettings)
 			return
 		}
-	}
-	if len(calls) == 0 {
-		return
 	}
 	at, version := calls[0].At, ""
 	if env := calls[0].Env; env["INSTALL_K3S_VERSION"].Text+env["INSTALL_K3S_CHANNEL"].Text != "" {

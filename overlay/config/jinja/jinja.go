@@ -19,9 +19,7 @@ import (
 )
 
 // Unknown is the value of a variable that exists but is not at hand. A template cannot even test it.
-var Unknown any = errUnknown
-
-var errUnknown = errors.New("unknown")
+var Unknown any = errors.New("unknown")
 
 // Fault says why a template cannot be filled in. Unlike gonja's errors, it quotes no value.
 type Fault struct {
@@ -74,8 +72,9 @@ const badExpression = "an expression cannot be worked out; check its names, filt
 
 // run is one rendering.
 type run struct {
-	budget
-	fault *Fault
+	// steps, bytes and depth are what it has used of the limits.
+	steps, bytes, depth int
+	fault               *Fault
 	// line and node are where the work has got to.
 	line int
 	node nodes.Node

@@ -21,9 +21,6 @@ const (
 	maxTokens   = 1000 // in one tag
 )
 
-// budget is what a rendering has used.
-type budget struct{ steps, bytes, depth int }
-
 func (r *run) spend(steps, bytes int) error {
 	r.steps, r.bytes = r.steps+steps, r.bytes+bytes
 	switch {

@@ -15,32 +15,24 @@ import (
 
 const maxPartitions = 100
 
-// disks holds the entries of cloud-init's disk_setup and device_aliases, by key.
-type disks struct {
-	tables, aliases map[string]*value.Value
-}
-
-func (d *disks) readTables(v value.Value) {
-	for _, table := range v.Entries() {
-		*draft.Entry(&d.tables, table.Key) = table
-	}
-}
-
-func (d *disks) readAliases(v value.Value) {
-	for _, alias := range v.Entries() {
-		*draft.Entry(&d.aliases, alias.Key) = alias
+// intoEntries returns a reader that keeps a map's values by key, for when all sources are read.
+func intoEntries(entries *map[string]*value.Value) func(value.Value) {
+	return func(v value.Value) {
+		for _, entry := range v.Entries() {
+			*draft.Entry(entries, entry.Key) = entry
+		}
 	}
 }
 
 var dottedDevice = regexp.MustCompile(`^(/dev/\w+|[\w-]+)\.(\d+)$`)
 
 // resolve follows an alias, and reads cloud-init's NAME.N as a partition of NAME.
-func (d *disks) resolve(device string) string {
+func (r *Reader) resolve(device string) string {
 	number := "0"
 	if m := dottedDevice.FindStringSubmatch(device); m != nil {
 		device, number = m[1], m[2]
 	}
-	if alias := d.aliases[device]; alias != nil {
+	if alias := r.aliases[device]; alias != nil {
 		device = Device(*alias)
 	}
 	return partitionOf(device, number)
@@ -68,12 +60,11 @@ var onlyBlank = value.Unsupported("only a blank disk is partitioned or formatted
 
 // finishDisks gives each mount the entries of fs_setup and disk_setup that lead to its file system.
 func (r *Reader) finishDisks() {
-	d := &r.disks
 	// free holds the partitions that no entry of fs_setup has taken yet.
 	free := map[string]plan.Setup{}
-	for _, key := range slices.Sorted(maps.Keys(d.tables)) {
-		table := *d.tables[key]
-		setup := plan.Setup{Disk: d.resolve(Device(table.WithText(key)))}
+	for _, key := range slices.Sorted(maps.Keys(r.tables)) {
+		table := *r.tables[key]
+		setup := plan.Setup{Disk: r.resolve(Device(table.WithText(key)))}
 		table.Read(value.Keys{
 			"layout": value.Into(&setup.Layout, diskLayout), "table_type": value.Skip, "overwrite": onlyBlank,
 		})
@@ -92,8 +83,8 @@ func (r *Reader) finishDisks() {
 		}
 		used[m.Setup.Disk] = true
 	}
-	for key, table := range d.tables {
-		if !used[d.resolve(Device(table.WithText(key)))] && !table.Get("layout").IsOff() {
+	for key, table := range r.tables {
+		if !used[r.resolve(Device(table.WithText(key)))] && !table.Get("layout").IsOff() {
 			table.Warnf("is ignored; kiln partitions a disk only for a file system that fs_setup makes and mounts names")
 		}
 	}
@@ -140,7 +131,7 @@ func (r *Reader) applySetup(v value.Value, free map[string]plan.Setup) {
 	}) {
 		return
 	}
-	device = r.disks.resolve(device)
+	device = r.resolve(device)
 	if _, err := strconv.Atoi(partition); err == nil {
 		device = partitionOf(device, partition)
 	} else if !strings.EqualFold(partition, "none") && len(r.of(device)) == 0 {

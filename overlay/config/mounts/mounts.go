@@ -22,16 +22,17 @@ type Reader struct {
 	*draft.Draft
 	byPath map[string]*mount
 	setups draft.List[value.Value]
-	disks  disks
+	// tables and aliases are the entries of disk_setup and device_aliases.
+	tables, aliases map[string]*value.Value
 }
 
 // Keys are those of a cloud-config's top level.
 func (r *Reader) Keys() value.Keys {
 	return value.Keys{
-		"mounts":         r.Vital(r.readMounts),
+		"mounts":         r.Vital(value.EachItem(r.readMount)),
 		"fs_setup":       draft.Into(r.Draft, &r.setups, value.Value.Items),
-		"disk_setup":     r.Vital(r.disks.readTables),
-		"device_aliases": r.Vital(r.disks.readAliases),
+		"disk_setup":     r.Vital(intoEntries(&r.tables)),
+		"device_aliases": r.Vital(intoEntries(&r.aliases)),
 	}
 }
 
@@ -55,23 +56,19 @@ var (
 	helpers = map[string]string{"nfs": "nfs-common", "nfs4": "nfs-common", "cifs": "cifs-utils"}
 )
 
-func (r *Reader) readMounts(v value.Value) {
-	for _, item := range v.Items() {
-		m := &mount{Mount: plan.Mount{At: item.At}}
-		if !item.Clean(func() { m.read(item) }) {
-			continue
+func (r *Reader) readMount(item value.Value) {
+	m := &mount{Mount: plan.Mount{At: item.At}}
+	switch {
+	case !item.Clean(func() { m.read(item) }):
+	case m.Type == "swap" || m.Device == "swap":
+		if m.Path != "" || m.Type == "swap" {
+			item.Warnf("is ignored; nodes run without swap")
 		}
-		switch {
-		case m.Type == "swap" || m.Device == "swap":
-			if m.Path != "" || m.Type == "swap" {
-				item.Warnf("is ignored; nodes run without swap")
-			}
-		case m.Path == "" && item.IsList():
-			// cloud-init's way to take back an earlier entry.
-			maps.DeleteFunc(r.byPath, func(_ string, old *mount) bool { return old.Device == m.Device })
-		case m.check(item):
-			*draft.Entry(&r.byPath, m.Path) = *m
-		}
+	case m.Path == "" && item.IsList():
+		// cloud-init's way to take back an earlier entry.
+		maps.DeleteFunc(r.byPath, func(_ string, old *mount) bool { return old.Device == m.Device })
+	case m.check(item):
+		*draft.Entry(&r.byPath, m.Path) = *m
 	}
 }
 
@@ -170,7 +167,7 @@ func (m *mount) check(v value.Value) bool {
 func (r *Reader) Finish() {
 	for _, name := range slices.Sorted(maps.Keys(r.byPath)) {
 		m := r.byPath[name]
-		if m.Device = r.disks.resolve(m.Device); strings.HasPrefix(m.Device, "ephemeral") {
+		if m.Device = r.resolve(m.Device); strings.HasPrefix(m.Device, "ephemeral") {
 			r.Warnf(m.At, "%s is not mounted, as kiln does not know a cloud's names for disks; "+
 				"write the device's path", name)
 			delete(r.byPath, name)

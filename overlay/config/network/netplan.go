@@ -1,7 +1,6 @@
 package network
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,9 +38,7 @@ func (c *Config) devices(k kind) func(value.Value) {
 				continue
 			}
 			l := c.define(entry.Key, k, "", entry.At)
-			if !entry.Clean(func() { entry.Read(l.keys()) }) {
-				l.faulty = true
-			}
+			l.faulty = !entry.Clean(func() { entry.Read(l.keys()) }) || l.faulty
 		}
 	}
 }
@@ -70,8 +67,7 @@ func (l *link) keys() value.Keys {
 		"ignore-carrier":  set(l.network, "ConfigureWithoutCarrier", yesNo),
 		"link-local":      l.readLinkLocal,
 	}
-	maps.Copy(keys, l.keysOfKind())
-	return keys
+	return keys.With(l.keysOfKind())
 }
 
 func (l *link) keysOfKind() value.Keys {

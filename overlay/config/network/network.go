@@ -3,6 +3,7 @@
 package network
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -40,6 +41,9 @@ type link struct {
 	origin string
 	// faulty links are left to DHCP, which may still let the owner in.
 	faulty bool
+	// master is the bond or bridge that it has joined, and vlans are those that it carries.
+	master *link
+	vlans  []string
 
 	match                        unitfile.Options
 	setName                      string
@@ -74,11 +78,7 @@ func (c *Config) define(id string, k kind, origin string, at diag.Pos) *link {
 }
 
 func (c *Config) sorted() []*link {
-	var links []*link
-	for _, id := range slices.Sorted(maps.Keys(c.links)) {
-		links = append(links, c.links[id])
-	}
-	return links
+	return slices.SortedFunc(maps.Values(c.links), func(a, b *link) int { return cmp.Compare(a.id, b.id) })
 }
 
 func (l *link) virtual() bool { return l.kind != ethernet && l.kind != wifi }

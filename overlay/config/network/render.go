@@ -2,14 +2,13 @@ package network
 
 import (
 	"cmp"
-	"io/fs"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"kiln/internal/diag"
-	"kiln/overlay/config/plan"
+	"kiln/overlay/config/draft"
 	"kiln/overlay/config/unitfile"
 	"kiln/overlay/config/value"
 )
@@ -17,82 +16,60 @@ import (
 // filePrefix sorts before the image's file that gives DHCP to every other interface.
 const filePrefix = "/etc/systemd/network/10-kiln-"
 
-// Output is what a node needs for a Config.
-type Output struct {
-	Files []plan.File
-	Units []string
-	// WifiAt is where Wi-Fi is asked for, or zero.
-	WifiAt diag.Pos
-}
-
-func (o *Output) add(l *link, path string, mode fs.FileMode, content []byte) {
-	o.Files = append(o.Files, plan.File{Path: path, Content: content, Mode: mode, Secret: mode == 0o600, At: l.at})
-}
-
-// relations says how other links use a link.
-type relations struct {
-	master *link
-	vlans  []string
-}
-
-// Render checks the links against each other and writes their files. It is called once, after all is read.
-func (c *Config) Render(report *value.Report) Output {
-	used := c.relate(report)
-	var out Output
+// Render checks the links against each other and gives the draft their files. It is called once, after all is read.
+func (c *Config) Render(d *draft.Draft) {
+	c.relate(d)
+	var wifiAt diag.Pos
 	for _, l := range c.sorted() {
-		uses := used[l.id]
-		if l.faulty || uses.master != nil && uses.master.faulty || l.kind == wifi && len(l.accessPoints) == 0 {
+		if l.faulty || l.master != nil && l.master.faulty || l.kind == wifi && len(l.accessPoints) == 0 {
 			continue
 		}
-		out.add(l, filePrefix+l.id+".network", 0o644, l.networkFile(uses))
+		d.Generate(filePrefix+l.id+".network", l.networkFile(), l.at)
 		switch {
 		case l.virtual():
-			out.add(l, filePrefix+l.id+".netdev", 0o644, l.netdevFile())
+			d.Generate(filePrefix+l.id+".netdev", l.netdevFile(), l.at)
 		case l.setName != "" || l.wakeOnLAN:
-			out.add(l, filePrefix+l.id+".link", 0o644, l.linkFile())
+			d.Generate(filePrefix+l.id+".link", l.linkFile(), l.at)
 		}
 		if l.kind == wifi {
-			out.add(l, "/etc/wpa_supplicant/wpa_supplicant-"+l.name()+".conf", 0o600, l.supplicantConfig())
-			out.Units, out.WifiAt = append(out.Units, "wpa_supplicant@"+l.name()+".service"), l.at
+			d.Generate("/etc/wpa_supplicant/wpa_supplicant-"+l.name()+".conf", l.supplicantConfig(), l.at).Hide(true)
+			d.Plan.Units, wifiAt = append(d.Plan.Units, "wpa_supplicant@"+l.name()+".service"), l.at
 		}
 	}
-	return out
+	if wifiAt.File != "" {
+		d.NeedPackage("wpasupplicant", wifiAt, "Wi-Fi")
+	}
 }
 
-func (c *Config) relate(report *value.Report) map[string]relations {
-	used := map[string]relations{}
+// relate tells each link how the others use it.
+func (c *Config) relate(d *draft.Draft) {
 	for _, l := range c.sorted() {
 		if fault := l.fault(); fault != "" && !l.faulty {
-			report.Errorf(l.at, "interface %s %s", l.id, fault)
+			d.Errorf(l.at, "interface %s %s", l.id, fault)
 			l.faulty = true
 		}
 		for _, id := range l.members {
-			uses := used[id]
-			if uses.master != nil && uses.master != l || id == l.id {
-				report.Errorf(l.at, "interface %s cannot join %s; an interface joins one bond or bridge, and not itself", id, l.id)
-				l.faulty = true
+			if member := c.imply(id, l); member != l && (member.master == nil || member.master == l) {
+				member.master = l
 				continue
 			}
-			c.imply(id, l)
-			uses.master = l
-			used[id] = uses
+			d.Errorf(l.at, "interface %s cannot join %s; an interface joins one bond or bridge, and not itself", id, l.id)
+			l.faulty = true
 		}
 		if l.kind == vlan && !l.faulty {
-			c.imply(l.parent, l)
-			uses := used[l.parent]
-			uses.vlans = append(uses.vlans, l.id)
-			used[l.parent] = uses
+			parent := c.imply(l.parent, l)
+			parent.vlans = append(parent.vlans, l.id)
 		}
 	}
-	return used
 }
 
-// imply defines a wired interface that user names and nothing else describes.
-func (c *Config) imply(id string, user *link) {
+// imply returns an interface that user names. If nothing else describes it, it is a wired one.
+func (c *Config) imply(id string, user *link) *link {
 	if c.links[id] == nil {
 		// The parent of a VLAN keeps the DHCP that it would have had.
 		c.define(id, ethernet, "", user.at).dhcp4 = user.kind == vlan
 	}
+	return c.links[id]
 }
 
 func (l *link) fault() string {
@@ -146,13 +123,13 @@ func (l *link) netdevFile() []byte {
 	return new(unitfile.File).Section("NetDev", device).Section(section, l.parameters).Bytes()
 }
 
-func (l *link) networkFile(uses relations) []byte {
+func (l *link) networkFile() []byte {
 	match := l.matchSection()
 	if l.setName != "" && match["Name"] != "" {
 		match["Name"] += " " + l.setName
 	}
-	f := new(unitfile.File).Section("Match", match).Section("Link", l.device).Section("Network", l.networkSection(uses))
-	for _, id := range uses.vlans {
+	f := new(unitfile.File).Section("Match", match).Section("Link", l.device).Section("Network", l.networkSection())
+	for _, id := range l.vlans {
 		f.Section("Network", unitfile.Options{"VLAN": id})
 	}
 	for _, address := range l.addresses {
@@ -188,7 +165,7 @@ func (l *link) networkFile(uses relations) []byte {
 	return f.Bytes()
 }
 
-func (l *link) networkSection(uses relations) unitfile.Options {
+func (l *link) networkSection() unitfile.Options {
 	o := unitfile.Options{
 		"DNS": joinDistinct(l.dns), "Domains": joinDistinct(l.search), "NTP": joinDistinct(l.ntp),
 	}
@@ -203,7 +180,7 @@ func (l *link) networkSection(uses relations) unitfile.Options {
 	if l.virtual() && !l.dhcp4 {
 		o["ConfigureWithoutCarrier"] = "yes"
 	}
-	if master := uses.master; master != nil {
+	if master := l.master; master != nil {
 		o[map[kind]string{bond: "Bond", bridge: "Bridge"}[master.kind]] = master.id
 		o["LinkLocalAddressing"] = "no"
 		if master.primary == l.id {

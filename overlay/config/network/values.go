@@ -94,18 +94,14 @@ func linkName(v value.Value) string {
 
 func glob(v value.Value) string { return v.Match(globForm, "a name or a pattern") }
 
-func yesNo(v value.Value) string {
-	if v.Bool() {
-		return "yes"
+// either reads a boolean as one of two words.
+func either(ifTrue, ifFalse string) func(value.Value) string {
+	return func(v value.Value) string {
+		if v.Bool() {
+			return ifTrue
+		}
+		return ifFalse
 	}
-	return "no"
-}
-
-func noYes(v value.Value) string {
-	if v.Bool() {
-		return "no"
-	}
-	return "yes"
 }
 
 // spaced reads a list as one option's value.
@@ -118,6 +114,8 @@ func number(lowest, highest int64) func(value.Value) string {
 }
 
 var (
+	yesNo, noYes = either("yes", "no"), either("no", "yes")
+
 	count  = number(0, math.MaxUint32)
 	mtu    = number(68, 65536)
 	vlanID = number(0, 4094)

@@ -49,11 +49,7 @@ func (c *Config) readInterface(v value.Value, k kind) {
 		"mtu":         set(l.device, "MTUBytes", mtu),
 		"accept-ra":   set(l.network, "IPv6AcceptRA", yesNo),
 		"mac_address": set(l.device, "MACAddress", mac),
-		"subnets": func(v value.Value) {
-			for _, subnet := range v.Items() {
-				l.readSubnet(subnet)
-			}
-		},
+		"subnets":     value.EachItem(l.readSubnet),
 	}
 	switch k {
 	case ethernet:
@@ -105,11 +101,7 @@ func (l *link) readSubnet(v value.Value) {
 				l.routes = append(l.routes, route)
 			}
 		},
-		"routes": func(v value.Value) {
-			for _, item := range v.Items() {
-				l.routes = append(l.routes, version1Route(item))
-			}
-		},
+		"routes": value.EachItem(func(v value.Value) { l.routes = append(l.routes, version1Route(v)) }),
 	})
 }
 

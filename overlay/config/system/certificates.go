@@ -11,11 +11,7 @@ import (
 func (r *Reader) readCACerts(v value.Value) {
 	v.Read(value.Keys{
 		"remove_defaults": value.Unsupported("replace /etc/ssl/certs with files: in kiln.yaml"),
-		"trusted": func(v value.Value) {
-			for _, item := range v.Items() {
-				r.AddCertificates(item)
-			}
-		},
+		"trusted":         value.EachItem(r.AddCertificates),
 	})
 }
 

@@ -1,7 +1,6 @@
 package system
 
 import (
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -50,7 +49,7 @@ func (r *Reader) readSysctls(prefix string, v value.Value) {
 }
 
 func (r *Reader) finishModules() {
-	var options []byte
+	var options []string
 	for _, line := range r.modules.Items {
 		name, parameters, _ := strings.Cut(line, " ")
 		r.Plan.Modules = append(r.Plan.Modules, name)
@@ -59,26 +58,19 @@ func (r *Reader) finishModules() {
 			line += " max_bonds=1"
 		}
 		if parameters != "" {
-			options = fmt.Appendf(options, "options %s\n", line)
+			options = append(options, "options "+line)
 		}
 	}
-	if r.Plan.Modules = value.Distinct(r.Plan.Modules); len(r.Plan.Modules) > 0 {
-		text := unitfile.Header + strings.Join(r.Plan.Modules, "\n") + "\n"
-		r.Generate("/etc/modules-load.d/kiln.conf", []byte(text), r.modules.At)
-	}
-	if options != nil {
-		// Later options win, and the name sorts after systemd.conf.
-		r.Generate("/etc/modprobe.d/zz-kiln.conf", append([]byte(unitfile.Header), options...), r.modules.At)
-	}
+	r.Plan.Modules = value.Distinct(r.Plan.Modules)
+	r.generateLines("/etc/modules-load.d/kiln.conf", r.Plan.Modules, r.modules.At)
+	// Later options win, and the name sorts after systemd.conf.
+	r.generateLines("/etc/modprobe.d/zz-kiln.conf", options, r.modules.At)
 }
 
 func (r *Reader) finishSysctls() {
-	if len(r.sysctls) == 0 {
-		return
-	}
-	text := []byte(unitfile.Header)
+	var lines []string
 	for _, name := range slices.Sorted(maps.Keys(r.sysctls)) {
-		text = fmt.Appendf(text, "%s = %s\n", name, *r.sysctls[name])
+		lines = append(lines, name+" = "+*r.sysctls[name])
 	}
-	r.Generate("/etc/sysctl.d/90-kiln.conf", text, r.sysctlsAt)
+	r.generateLines("/etc/sysctl.d/90-kiln.conf", lines, r.sysctlsAt)
 }

@@ -31,14 +31,7 @@ func (r *Reader) finishNetwork() {
 	for _, item := range r.wifi.Items {
 		r.Network.AddWifi(item)
 	}
-	out := r.Network.Render(&r.Report)
-	for _, f := range out.Files {
-		r.Generated = append(r.Generated, &draft.File{File: f})
-	}
-	r.Plan.Units = append(r.Plan.Units, out.Units...)
-	if out.WifiAt.File != "" {
-		r.NeedPackage("wpasupplicant", out.WifiAt, "Wi-Fi")
-	}
+	r.Network.Render(r.Draft)
 	r.dns.Items = value.Distinct(r.dns.Items, r.Network.DNS)
 	r.search.Items = value.Distinct(r.search.Items, r.Network.Search)
 	r.generateSection("/etc/systemd/resolved.conf.d/50-kiln.conf", "Resolve", map[string]draft.List[string]{

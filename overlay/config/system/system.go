@@ -69,6 +69,13 @@ func (r *Reader) Finish() {
 	r.finishNetwork()
 }
 
+// generateLines writes a file of lines, unless there are none.
+func (r *Reader) generateLines(path string, lines []string, at diag.Pos) {
+	if len(lines) > 0 {
+		r.Generate(path, []byte(unitfile.Header+strings.Join(lines, "\n")+"\n"), at)
+	}
+}
+
 // generateSection writes a systemd drop-in of lists, unless all are empty.
 func (r *Reader) generateSection(path, section string, lists map[string]draft.List[string]) {
 	var at diag.Pos

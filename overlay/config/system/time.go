@@ -3,7 +3,6 @@ package system
 import (
 	"cmp"
 	_ "embed"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,7 +10,6 @@ import (
 	"kiln/internal/diag"
 	"kiln/overlay/config/draft"
 	"kiln/overlay/config/network"
-	"kiln/overlay/config/unitfile"
 	"kiln/overlay/config/value"
 )
 
@@ -38,11 +36,10 @@ func (r *Reader) finishNTP() {
 	switch {
 	case len(servers) == 0:
 	case r.HasPackage("chrony"):
-		text := []byte(unitfile.Header)
-		for _, server := range servers {
-			text = fmt.Appendf(text, "server %s iburst\n", server)
+		for i, server := range servers {
+			servers[i] = "server " + server + " iburst"
 		}
-		r.Generate("/etc/chrony/sources.d/kiln.sources", text, at)
+		r.generateLines("/etc/chrony/sources.d/kiln.sources", servers, at)
 	case slices.ContainsFunc([]string{"ntpsec", "openntpd", "ntpd-rs"}, r.HasPackage):
 		r.Warnf(at, "these time servers reach only systemd-timesyncd or chrony, and this image has another "+
 			"time daemon; write its own config under write_files")

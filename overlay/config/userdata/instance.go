@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -94,13 +95,11 @@ func standardKeys(meta value.Value) map[string]any {
 	}
 	maps.DeleteFunc(keys, func(_ string, text any) bool { return text == "" })
 	var public []any
-	EachPublicKey(meta.Get("public-keys"), func(v value.Value) {
-		for _, item := range v.Items() {
-			for _, line := range item.Lines() {
-				public = append(public, line.Word())
-			}
+	EachPublicKey(meta.Get("public-keys"), value.EachItem(func(v value.Value) {
+		for _, line := range v.Lines() {
+			public = append(public, line.Word())
 		}
-	})
+	}))
 	if public != nil {
 		keys["public_ssh_keys"] = public
 	}
@@ -175,4 +174,29 @@ func withAliases(m map[string]any) map[string]any {
 		}
 	}
 	return result
+}
+
+// LocalHostname returns the name that meta-data gives the host. cloud-init makes one of an address.
+func LocalHostname(meta value.Value) value.Value {
+	v := meta.Get("local-hostname")
+	if v.IsEmpty() {
+		v = meta.Get("hostname")
+	}
+	if v.IsScalar() {
+		if addr, err := netip.ParseAddr(v.Word()); err == nil && addr.Is4() {
+			return v.WithText("ip-" + strings.ReplaceAll(addr.String(), ".", "-"))
+		}
+	}
+	return v
+}
+
+// EachPublicKey takes a key, a list, or EC2's map of named keys.
+func EachPublicKey(v value.Value, read func(value.Value)) {
+	if !v.IsMap() {
+		read(v)
+		return
+	}
+	for _, entry := range v.Entries() {
+		EachPublicKey(entry, read)
+	}
 }

@@ -42,8 +42,6 @@ func headersAt(data []byte) int {
 	return -1
 }
 
-func isMIME(data []byte) bool { return headersAt(data) >= 0 }
-
 func (r *Reader) readMIME(data []byte, depth int) {
 	body := bufio.NewReader(bytes.NewReader(data[max(headersAt(data), 0):]))
 	header, err := textproto.NewReader(body).ReadMIMEHeader()

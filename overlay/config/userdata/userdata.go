@@ -47,30 +47,24 @@ type Reader struct {
 
 // Read reads all the sources in order.
 func (r *Reader) Read() {
-	for _, source := range r.Sources {
-		r.readSource(source)
-	}
-}
-
-func (r *Reader) readSource(s plan.Source) {
-	if s.Kind == plan.Included {
-		return
-	}
-	r.StartPart(s.Name)
-	r.Room = yamldoc.MaxSize
-	if s.Err != nil {
-		r.Unreadable(s.Err)
-		return
-	}
-	switch s.Kind {
-	case plan.Cmdline:
-		r.readCmdline(string(s.Data))
-	case plan.MetaData:
-		r.readYAML(s.Data, r.MetaData)
-	case plan.NetworkConfig:
-		r.readYAML(s.Data, r.Network)
-	default:
-		r.readUserData(s.Data, 0)
+	for _, s := range r.Sources {
+		if s.Kind == plan.Included {
+			continue
+		}
+		r.StartPart(s.Name)
+		r.Room = yamldoc.MaxSize
+		switch {
+		case s.Err != nil:
+			r.Unreadable(s.Err)
+		case s.Kind == plan.Cmdline:
+			r.readCmdline(string(s.Data))
+		case s.Kind == plan.MetaData:
+			r.readYAML(s.Data, r.MetaData)
+		case s.Kind == plan.NetworkConfig:
+			r.readYAML(s.Data, r.Network)
+		default:
+			r.readUserData(s.Data, 0)
+		}
 	}
 }
 
@@ -87,7 +81,7 @@ func (r *Reader) readUserData(data []byte, depth int) {
 		} else {
 			r.readUserData(plain, depth+1)
 		}
-	case isMIME(data):
+	case headersAt(data) >= 0:
 		r.readMIME(data, depth+1)
 	default:
 		r.readText(data, depth)

@@ -166,33 +166,29 @@ func (r *Reader) readChpasswd(v value.Value) {
 	}
 	v.Read(value.Keys{
 		"expire": value.Unsupported("passwords do not expire, as the config sets them at each boot"),
-		"list": func(v value.Value) {
-			for _, item := range v.Items() {
-				for _, line := range item.Lines() {
-					if name, password, ok := strings.Cut(line.Text(), ":"); ok {
-						change(item, strings.TrimSpace(name), func(u *account) { u.readPassword(item.WithText(password)) })
-					} else if line.Word() != "" {
-						item.Errorf("must hold lines of name:password")
-					}
+		"list": value.EachItem(func(item value.Value) {
+			for _, line := range item.Lines() {
+				if name, password, ok := strings.Cut(line.Text(), ":"); ok {
+					change(item, strings.TrimSpace(name), func(u *account) { u.readPassword(item.WithText(password)) })
+				} else if line.Word() != "" {
+					item.Errorf("must hold lines of name:password")
 				}
 			}
-		},
-		"users": func(v value.Value) {
-			for _, item := range v.Items() {
-				item.Read(value.Keys{"name": value.Skip, "password": value.Skip, "type": value.Skip})
-				password, kind := item.Get("password"), item.Get("type").OneOf("text", "hash", "RANDOM")
-				change(item, accountName(item.Get("name")), func(u *account) {
-					switch {
-					case kind == "RANDOM" || password.IsEmpty():
-						u.setPassword(item.WithText("RANDOM"), false)
-					case kind == "text":
-						u.setPassword(password, false)
-					default:
-						u.readPassword(password)
-					}
-				})
-			}
-		},
+		}),
+		"users": value.EachItem(func(item value.Value) {
+			item.Read(value.Keys{"name": value.Skip, "password": value.Skip, "type": value.Skip})
+			password, kind := item.Get("password"), item.Get("type").OneOf("text", "hash", "RANDOM")
+			change(item, accountName(item.Get("name")), func(u *account) {
+				switch {
+				case kind == "RANDOM" || password.IsEmpty():
+					u.setPassword(item.WithText("RANDOM"), false)
+				case kind == "text":
+					u.setPassword(password, false)
+				default:
+					u.readPassword(password)
+				}
+			})
+		}),
 	})
 }
 

@@ -55,7 +55,7 @@ func (r *Reader) Keys() value.Keys {
 		"ssh_pwauth":          r.readPasswordLogin,
 		"user":                r.readDefaultUser,
 		"users":               r.readUsers,
-		"groups":              r.readGroups,
+		"groups":              value.EachItem(r.readGroup),
 		"password":            r.shared.readPassword,
 		"chpasswd":            r.readChpasswd,
 		"disable_root":        readDisableRoot,
@@ -218,18 +218,16 @@ func (u *account) readSudo(v value.Value) {
 	}
 }
 
-func (r *Reader) readGroups(v value.Value) {
-	for _, item := range v.Items() {
-		if !item.IsMap() {
-			r.groups = append(r.groups, item.Words()...)
-			continue
-		}
-		for _, entry := range item.Entries() {
-			group := accountName(entry.WithText(entry.Key))
-			for _, member := range entry.Words() {
-				if group != "" {
-					r.refer(member, member.Word(), func(u *account) { u.Groups = append(u.Groups, group) })
-				}
+func (r *Reader) readGroup(item value.Value) {
+	if !item.IsMap() {
+		r.groups = append(r.groups, item.Words()...)
+		return
+	}
+	for _, entry := range item.Entries() {
+		group := accountName(entry.WithText(entry.Key))
+		for _, member := range entry.Words() {
+			if group != "" {
+				r.refer(member, member.Word(), func(u *account) { u.Groups = append(u.Groups, group) })
 			}
 		}
 	}

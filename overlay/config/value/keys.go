@@ -169,6 +169,15 @@ func Unsupported(advice string) func(Value) {
 	}
 }
 
+// EachItem returns a reader that gives read the items of a list that are not empty.
+func EachItem(read func(Value)) func(Value) {
+	return func(v Value) {
+		for _, item := range v.Items() {
+			read(item)
+		}
+	}
+}
+
 // Into returns a reader that stores what read gives, unless the value is empty or at fault.
 func Into[T any](target *T, read func(Value) T) func(Value) {
 	return func(v Value) {

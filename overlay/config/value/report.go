@@ -36,9 +36,7 @@ func (r *Report) Errorf(at diag.Pos, format string, args ...any) {
 
 // Warnf adds a warning.
 func (r *Report) Warnf(at diag.Pos, format string, args ...any) {
-	d := diag.Errorf(at, format, args...)
-	d.Severity = diag.Warning
-	r.Add(d)
+	r.Add(diag.Diagnostic{Severity: diag.Warning, Pos: at, Message: fmt.Sprintf(format, args...)})
 }
 
 // AddError adds err, at its own place if it has one.
@@ -52,9 +50,7 @@ func (r *Report) AddError(at diag.Pos, err error) {
 	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Path == at.File {
 		err = fmt.Errorf("cannot be read: %w", failure.Err)
 	}
-	var list diag.List
-	list.Add(at, err)
-	r.Add(list...)
+	r.Add(diag.At(at, err))
 }
 
 // Add adds diagnostics that were made elsewhere.

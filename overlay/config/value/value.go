@@ -249,9 +249,7 @@ func Distinct(lists ...[]string) []string {
 }
 
 // Mentions reports whether any key or value in v has the form.
-func (v Value) Mentions(form *regexp.Regexp) bool { return mentions(v.Node, form) }
-
-func mentions(n *yaml.Node, form *regexp.Regexp) bool {
-	below := func(child *yaml.Node) bool { return mentions(child, form) }
-	return n != nil && (form.MatchString(n.Value) || slices.ContainsFunc(n.Content, below))
+func (v Value) Mentions(form *regexp.Regexp) bool {
+	below := func(child *yaml.Node) bool { return Value{Node: child}.Mentions(form) }
+	return v.Node != nil && (form.MatchString(v.Node.Value) || slices.ContainsFunc(v.Node.Content, below))
 }
