@@ -1,6 +1,7 @@
 package yamldoc
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -32,13 +33,12 @@ func (p Places) At(format string, args ...any) diag.Pos {
 // DecodeFile parses a file of one document, and decodes it as Decode does.
 func DecodeFile(file string, data []byte, out any) (Places, error) {
 	roots, err := Parse(file, data)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	switch len(roots) {
-	case 0:
+	case len(roots) == 0:
 		return Decode(file, nil, out)
-	case 1:
+	case len(roots) == 1:
 		return Decode(file, roots[0], out)
 	}
 	second := diag.Pos{File: file, Line: roots[1].Line}
@@ -64,10 +64,7 @@ type decoder struct {
 func (d *decoder) at(n *yaml.Node) diag.Pos { return diag.Pos{File: d.file, Line: n.Line} }
 
 func (d *decoder) misfit(n *yaml.Node, path, want string) {
-	if path == "" {
-		path = "the file"
-	}
-	d.faults.Errorf(d.at(n), "%s must be %s", path, want)
+	d.faults.Errorf(d.at(n), "%s must be %s", cmp.Or(path, "the file"), want)
 }
 
 func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
@@ -119,6 +116,8 @@ func (d *decoder) list(n *yaml.Node, v reflect.Value, path string) {
 }
 
 func (d *decoder) leaf(n *yaml.Node, v reflect.Value, path string) {
+	// Quotes and letter case do not change what a number or a boolean means.
+	plain := yaml.Node{Kind: n.Kind, Value: strings.ToLower(n.Value)}
 	switch kind := v.Kind(); {
 	case kind == reflect.String && n.Kind == yaml.ScalarNode:
 		v.SetString(n.Value)
@@ -128,17 +127,11 @@ func (d *decoder) leaf(n *yaml.Node, v reflect.Value, path string) {
 		if n.Decode(v.Addr().Interface()) != nil {
 			d.misfit(n, path, "plain YAML with no repeated key")
 		}
+	case n.Kind == yaml.ScalarNode && plain.Decode(v.Addr().Interface()) == nil:
+	case kind == reflect.Bool:
+		d.misfit(n, path, "true or false")
 	default:
-		// Quotes and letter case do not change what a number or a boolean means.
-		plain := yaml.Node{Kind: n.Kind, Value: strings.ToLower(n.Value)}
-		if n.Kind == yaml.ScalarNode && plain.Decode(v.Addr().Interface()) == nil {
-			return
-		}
-		if kind == reflect.Bool {
-			d.misfit(n, path, "true or false")
-		} else {
-			d.misfit(n, path, "a whole number")
-		}
+		d.misfit(n, path, "a whole number")
 	}
 }
 

@@ -2,6 +2,7 @@
 package check
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -98,10 +99,7 @@ func (c checker) checkDatastore() {
 
 func (c checker) checkRanges() {
 	pods, services := c.ranges("cluster-cidr"), c.ranges("service-cidr")
-	at := c.Settings["service-cidr"].Pos
-	if at.File == "" {
-		at = c.Settings["cluster-cidr"].Pos
-	}
+	at := cmp.Or(c.Settings["service-cidr"].Pos, c.Settings["cluster-cidr"].Pos)
 	for _, pod := range pods {
 		if slices.ContainsFunc(services, pod.Overlaps) {
 			c.found.Warnf(at,

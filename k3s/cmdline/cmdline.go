@@ -5,11 +5,13 @@
 package cmdline
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"kiln/internal/diag"
+	"kiln/k3s"
 	"kiln/k3s/flags"
 )
 
@@ -19,19 +21,19 @@ const maxWords = 10_000
 // Line is a parsed command line.
 type Line struct {
 	// Roles are the words server and agent, in lower case.
-	Roles []Item
+	Roles []k3s.Value
 	// Uses hold flags as they were written, retired ones too. Booleans are true or false.
 	Uses []flags.Use
 }
 
 type parser struct {
 	Line
-	items []Item // those not yet read
+	items []k3s.Value // those not yet read
 	found *diag.List
 }
 
 // Parse reads a command line, and adds its faults to found.
-func Parse(items []Item, found *diag.List) Line {
+func Parse(items []k3s.Value, found *diag.List) Line {
 	p := parser{found: found}
 	words := 0
 	for _, item := range items {
@@ -43,7 +45,7 @@ func Parse(items []Item, found *diag.List) Line {
 			found.Errorf(item.At, "k3s's arguments are longer than the limit of %d words", maxWords)
 			return Line{}
 		}
-		p.items = append(p.items, Item{strings.TrimSpace(item.Text), item.At})
+		p.items = append(p.items, k3s.Value{Text: strings.TrimSpace(item.Text), At: item.At})
 	}
 	for len(p.items) > 0 {
 		item := p.next()
@@ -54,7 +56,7 @@ func Parse(items []Item, found *diag.List) Line {
 	return p.Line
 }
 
-func (p *parser) next() Item {
+func (p *parser) next() k3s.Value {
 	item := p.items[0]
 	p.items = p.items[1:]
 	return item
@@ -72,7 +74,7 @@ func (p *parser) read(text string, at diag.Pos, startsItem bool) string {
 	name := flagName(word)
 	switch {
 	case isRole(word):
-		p.Roles = append(p.Roles, Item{strings.ToLower(unquote(word)), at})
+		p.Roles = append(p.Roles, k3s.Value{Text: strings.ToLower(unquote(word)), At: at})
 		return rest
 	case word == `\` || word == "k3s" && len(p.Roles)+len(p.Uses) == 0:
 		return rest
@@ -82,17 +84,11 @@ func (p *parser) read(text string, at diag.Pos, startsItem bool) string {
 	}
 	flag, ok := flags.Accepted(name)
 	if !ok {
-		p.found.Errorf(at, "k3s has no flag --%.60s%s", name, unknownAdvice(name))
+		advice := cmp.Or(flags.Advice(name, flags.K3s), "; if it is newer than this kiln, put it under k3s.config")
+		p.found.Errorf(at, "k3s has no flag --%.60s%s", name, advice)
 		return p.skipValues(rest)
 	}
 	return p.readFlag(flags.Use{Flag: flag, At: at}, text[strings.Index(text, name)+len(name):], startsItem)
-}
-
-func unknownAdvice(name string) string {
-	if advice := flags.Advice(name, flags.K3s); advice != "" {
-		return advice
-	}
-	return "; if it is newer than this kiln, put it under k3s.config"
 }
 
 func isRole(word string) bool {
@@ -146,10 +142,10 @@ func (p *parser) readFlag(u flags.Use, tail string, startsItem bool) (rest strin
 	if u.Flag.Type == flags.Bool {
 		return p.readBool(u, spaced, attached)
 	}
-	var values []Item
+	var values []k3s.Value
 	switch {
 	case attached && spaced == "" || attached && spaced != tail && isKnownFlag(spaced):
-		values, rest = []Item{{"", u.At}}, spaced
+		values, rest = []k3s.Value{{At: u.At}}, spaced
 	case spaced != "":
 		first, after := cutWord(spaced)
 		if (!attached || spaced != tail) && !p.isValue(u, first) {
@@ -162,16 +158,14 @@ func (p *parser) readFlag(u flags.Use, tail string, startsItem bool) (rest strin
 		if !u.Flag.Secret || !startsItem || !attached || rest != "" {
 			text = unquote(text)
 		}
-		values = []Item{{text, u.At}}
+		values = []k3s.Value{{Text: text, At: u.At}}
+	case len(p.items) == 0:
+		p.found.Errorf(u.At, "--%s needs a value; write --%[1]s=VALUE", u.Flag.Name)
+		return ""
+	case !p.isValue(u, p.items[0].Text):
+		return ""
 	default:
-		if len(p.items) == 0 {
-			p.found.Errorf(u.At, "--%s needs a value; write --%[1]s=VALUE", u.Flag.Name)
-			return ""
-		}
-		if !p.isValue(u, p.items[0].Text) {
-			return ""
-		}
-		values = []Item{p.next()}
+		values = []k3s.Value{p.next()}
 	}
 	for rest == "" && u.Flag.Type == flags.List && p.valueFollows() {
 		values = append(values, p.next())
@@ -221,7 +215,7 @@ func (p *parser) readBool(u flags.Use, text string, attached bool) string {
 }
 
 // add records the values that followed one flag.
-func (p *parser) add(u flags.Use, values []Item) {
+func (p *parser) add(u flags.Use, values []k3s.Value) {
 	switch {
 	case u.Flag.Passthrough():
 		values = p.joinPairs(u.Flag, values)
@@ -238,15 +232,15 @@ func (p *parser) add(u flags.Use, values []Item) {
 }
 
 // splitNames parts values at spaces, but not at those beside a comma.
-func splitNames(values []Item) []Item {
-	var names []Item
+func splitNames(values []k3s.Value) []k3s.Value {
+	var names []k3s.Value
 	for _, v := range values {
 		start := len(names)
 		for _, word := range strings.Fields(v.Text) {
 			if last := len(names) - 1; last >= start && (strings.HasSuffix(names[last].Text, ",") || word[0] == ',') {
 				names[last].Text += unquote(word)
 			} else {
-				names = append(names, Item{unquote(word), v.At})
+				names = append(names, k3s.Value{Text: unquote(word), At: v.At})
 			}
 		}
 		if len(names) == start {
@@ -257,7 +251,7 @@ func splitNames(values []Item) []Item {
 }
 
 // joinPairs makes name=value of a name and a value that were written apart.
-func (p *parser) joinPairs(flag flags.Flag, values []Item) []Item {
+func (p *parser) joinPairs(flag flags.Flag, values []k3s.Value) []k3s.Value {
 	for i := 0; i < len(values); i++ {
 		name, value := cutWord(values[i].Text)
 		if name == "" || strings.Contains(name, "=") {

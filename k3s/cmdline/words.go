@@ -4,15 +4,8 @@ import (
 	"strings"
 	"unicode"
 
-	"kiln/internal/diag"
 	"kiln/k3s/flags"
 )
-
-// Item is one entry of k3s_args, as the user wrote it.
-type Item struct {
-	Text string
-	At   diag.Pos
-}
 
 // cutWord returns the first word of text and what follows it. A quote that opens the word or its
 // value, and closes at a word's end, holds spaces together. Any other quote is plain text.

@@ -61,8 +61,8 @@ type Kubernetes struct {
 
 // Check reports the arguments, feature gates and admission plugins that the component would exit on.
 func (k Kubernetes) Check(u Use) {
-	name, value, _ := strings.Cut(u.Value, "=")
-	name = strings.Trim(name, "-+")
+	_, value, _ := strings.Cut(u.Value, "=")
+	name := ArgName(u.Value)
 	flag := strings.Replace(u.Flag.Name, "kube-controller-arg", "kube-controller-manager-arg", 1)
 	if life, listed := Lives()[flag][name]; listed {
 		k.checkRemoved(u, "argument", name, life)

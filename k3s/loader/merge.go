@@ -28,12 +28,10 @@ func Merge(entries []Entry) []*Key {
 	for _, e := range entries {
 		key := byName[e.Key]
 		if key == nil {
-			key = &Key{Name: e.Key, Live: []Entry{e}}
-			byName[e.Key] = key
-			keys = append(keys, key)
-			continue
+			key = &Key{Name: e.Key}
+			byName[e.Key], keys = key, append(keys, key)
 		}
-		if !e.Append {
+		if !e.Append || key.Live == nil {
 			for _, old := range key.Live {
 				key.Lost = append(key.Lost, Loss{old, e})
 			}

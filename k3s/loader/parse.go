@@ -46,9 +46,8 @@ func Parse(via string, data []byte, locate func(line int) diag.Pos, found *diag.
 	// This reading gives lines and enforces the size limits. The values must come from YAML 1.1.
 	roots, err := yamldoc.Parse(via, firstDocument(data, locate, found))
 	if err != nil {
-		var l diag.List
-		l.Add(diag.Pos{}, err)
-		found.Errorf(locate(l[0].Line), "k3s's config file %s", l[0].Message)
+		fault := diag.At(diag.Pos{}, err)
+		found.Errorf(locate(fault.Line), "k3s's config file %s", fault.Message)
 		return nil
 	}
 	var pairs yaml2.MapSlice

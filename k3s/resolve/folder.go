@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -111,10 +112,7 @@ func Load(name string, role k3s.Role) (*k3s.Config, error) {
 		return nil, fmt.Errorf("%s holds no config.yaml and no config.yaml.d; name a folder such as %s",
 			name, k3s.K3s.ConfigDir)
 	}
-	c := &k3s.Config{Role: role}
-	if role == "" {
-		c.Role = k3s.Server
-	}
+	c := &k3s.Config{Role: cmp.Or(role, k3s.Server)}
 	c.Args = []string{string(c.Role)}
 	for _, file := range unread {
 		c.Diagnostics.Warnf(diag.Pos{File: file}, "is not read: only files that end in .yaml or .yml are drop-ins")

@@ -98,11 +98,10 @@ func (r *resolver) checkForNode(c *k3s.Config, m *model) {
 	if c.Bool("rootless") {
 		r.found.Warnf(c.Settings["rootless"].Pos, "k3s runs as root here, where rootless does not work; remove it")
 	}
-	if minor := minorOf(r.image); minor != 0 {
-		for _, u := range m.live {
-			if minor < u.Flag.SinceMinor {
-				r.found.Warnf(u.At, "%s is new, and this image's k3s %s may skip it", u.Flag.Name, r.image.K3s.Version)
-			}
+	minor := minorOf(r.image)
+	for _, u := range m.live {
+		if minor != 0 && minor < u.Flag.SinceMinor {
+			r.found.Warnf(u.At, "%s is new, and this image's k3s %s may skip it", u.Flag.Name, r.image.K3s.Version)
 		}
 	}
 	written := check.ManifestsAmong(r.files, c.ManifestsDir())
@@ -206,10 +205,9 @@ func disableNames(d *k3s.Distribution, written []string) []string {
 
 func unknownComponent(name string, known []string) string {
 	message := fmt.Sprintf("disable names %.60q, which is no component or manifest that k3s can disable", name)
-	if flag, ok := flags.Lookup("disable-" + name); ok {
+	switch flag, isFlag := flags.Lookup("disable-" + name); {
+	case isFlag:
 		return message + "; use the flag " + flag.Name
-	}
-	switch {
 	case name == "flannel":
 		return message + "; use flannel-backend=none"
 	case strings.HasPrefix(name, "local-path"):

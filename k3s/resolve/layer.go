@@ -58,23 +58,19 @@ func (r *resolver) readLayer(index int, l k3s.Layer) {
 	}
 	lr.readConfig(l.File, l.Config)
 
-	items := make([]cmdline.Item, len(l.Args))
-	for i, arg := range l.Args {
-		items[i] = cmdline.Item(arg)
-	}
-	line := cmdline.Parse(items, r.found)
+	line := cmdline.Parse(l.Args, r.found)
 	for _, u := range line.Uses {
 		lr.add(u, rankArgs)
 	}
 	if strings.TrimSpace(l.Role.Text) != "" {
-		line.Roles = slices.Insert(line.Roles, 0, cmdline.Item(l.Role))
+		line.Roles = slices.Insert(line.Roles, 0, l.Role)
 	}
 	r.readRoles(line.Roles)
 	slices.SortStableFunc(lr.requests, func(a, b request) int { return cmp.Compare(a.rank, b.rank) })
 	r.requests = append(r.requests, lr.requests...)
 }
 
-func (r *resolver) readRoles(words []cmdline.Item) {
+func (r *resolver) readRoles(words []k3s.Value) {
 	for i, word := range words {
 		role := k3s.Role(strings.ToLower(strings.TrimSpace(word.Text)))
 		switch {

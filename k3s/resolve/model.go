@@ -183,12 +183,11 @@ func (m *model) apply(flag flags.Flag, e loader.Entry) {
 		}
 		s.Overridden = append(s.Overridden, old)
 	}
-	if n := len(a.Values) - 1; n > 0 {
+	n := len(a.Values) - 1
+	if n > 0 {
 		s.Overridden = append(s.Overridden, k3s.Assignment{Values: a.Values[:n:n], Pos: a.Pos, Via: a.Via, Reason: lastItem})
-		a.Values, a.Pos = a.Values[n:], e.Items[n].At
-	} else {
-		a.Pos = e.Items[0].At
 	}
+	a.Values, a.Pos = a.Values[n:], e.Items[n].At
 	s.Assignment, s.Sources = a, []k3s.Assignment{a}
 	m.settings[flag.Name] = s
 }
