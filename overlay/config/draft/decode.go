@@ -20,16 +20,15 @@ func (d *Draft) Decode(content, encoding value.Value) (data []byte, ok bool) {
 	ok = content.Clean(func() {
 		name := encoding.OneOf("b64", "base64", "gz", "gzip", "gz+b64", "gz+base64", "gzip+b64", "gzip+base64", "text/plain")
 		data = []byte(content.Text())
+		var err error
 		if content.Node.ShortTag() == "!!binary" || strings.HasSuffix(name, "64") {
 			text := strings.TrimRight(strings.Join(strings.Fields(string(data)), ""), "=")
-			var err error
 			if data, err = base64.RawStdEncoding.DecodeString(text); err != nil {
 				content.Errorf("is not base64; encode it, or remove the encoding")
 				return
 			}
 		}
 		if strings.HasPrefix(name, "gz") {
-			var err error
 			if data, err = d.Gunzip(data); err != nil {
 				content.Errorf("%v", err)
 			}

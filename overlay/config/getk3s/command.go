@@ -145,10 +145,7 @@ func (sh *shell) builtin(c command) bool {
 var allExport = regexp.MustCompile(`^([-+][a-z]*a[a-z]*|allexport)$`)
 
 func (sh *shell) callFunction(f function, c command) (out input) {
-	outer := sh.params
-	sh.params = c.args
-	sh.inside(f.script, func() { out = sh.stmt(f.body, c.in) })
-	sh.params = outer
+	sh.inside(f.script, c.args, func() { out = sh.stmt(f.body, c.in) })
 	return out
 }
 
@@ -351,9 +348,6 @@ func (sh *shell) start(c command, file input, args []Word) {
 			sh.cut(c, "true")
 		}
 	case file.script != nil:
-		outer := sh.params
-		sh.params = args
-		sh.run(file.script)
-		sh.params = outer
+		sh.run(file.script, args)
 	}
 }

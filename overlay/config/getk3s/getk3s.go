@@ -163,7 +163,7 @@ func (r *Reader) Run(s *Script) {
 	for name, text := range r.env {
 		sh.vars[name] = variable{Word{Text: text}, true}
 	}
-	sh.run(s)
+	sh.run(s, nil)
 }
 
 // Finish reports a download of the install script that no script was seen to run.

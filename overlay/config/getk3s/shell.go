@@ -45,7 +45,7 @@ type input struct {
 
 var otherLanguage = regexp.MustCompile(`^#!.*\b(python|perl|ruby|node)`)
 
-func (sh *shell) run(s *Script) {
+func (sh *shell) run(s *Script, params []Word) {
 	if otherLanguage.MatchString(s.Text) {
 		return
 	}
@@ -60,7 +60,7 @@ func (sh *shell) run(s *Script) {
 		sh.giveUp(s, int(fault.Pos.Line()), "is not valid shell here")
 		return
 	}
-	sh.inside(s, func() { sh.stmts(file.Stmts, input{}) })
+	sh.inside(s, params, func() { sh.stmts(file.Stmts, input{}) })
 	if !sh.afford(0) {
 		sh.giveUp(s, 1, tooLong)
 	}
@@ -84,11 +84,12 @@ func (sh *shell) afford(bytes int) bool {
 	return sh.work <= maxWork
 }
 
-func (sh *shell) inside(s *Script, follow func()) {
-	if outer := sh.script; sh.depth < maxDepth {
-		sh.script, sh.depth = s, sh.depth+1
+// inside follows a script or a function that is called with params.
+func (sh *shell) inside(s *Script, params []Word, follow func()) {
+	if script, outer := sh.script, sh.params; sh.depth < maxDepth {
+		sh.script, sh.params, sh.depth = s, params, sh.depth+1
 		follow()
-		sh.script, sh.depth = outer, sh.depth-1
+		sh.script, sh.params, sh.depth = script, outer, sh.depth-1
 	}
 }
 

@@ -1,10 +1,6 @@
 package network
 
 import (
-	"regexp"
-	"slices"
-	"strings"
-
 	"kiln/overlay/config/unitfile"
 	"kiln/overlay/config/value"
 )
@@ -93,14 +89,10 @@ func (l *link) keysOfKind() value.Keys {
 	}
 	if l.kind == wifi {
 		keys["access-points"] = l.readAccessPoints
-		keys["regulatory-domain"] = value.Into(&l.countryCode, func(v value.Value) string {
-			return strings.ToUpper(v.Match(countryForm, "a country's two-letter code"))
-		})
+		keys["regulatory-domain"] = value.Into(&l.countryCode, country)
 	}
 	return keys
 }
-
-var countryForm = regexp.MustCompile(`^([A-Za-z]{2}|00)$`)
 
 func (l *link) readAddresses(v value.Value) {
 	l.addresses = nil
@@ -128,7 +120,7 @@ func (l *link) readNameservers(v value.Value) {
 
 func (l *link) readLinkLocal(v value.Value) {
 	families := value.Each(v.Words(), choice("ipv4", "ipv6"))
-	switch families = slices.Compact(slices.Sorted(slices.Values(families))); len(families) {
+	switch families = value.Distinct(families); len(families) {
 	case 0:
 		l.network["LinkLocalAddressing"] = "no"
 	case 1:

@@ -14,12 +14,15 @@ import (
 )
 
 var (
-	idForm     = regexp.MustCompile(`^\w[\w.-]{0,63}$`)
-	nameForm   = regexp.MustCompile(`^\w[\w.-]{0,14}$`)
-	globForm   = regexp.MustCompile(`^[\w.*?\[\]-]{1,127}$`)
-	domainForm = regexp.MustCompile(`^~?(\.|\w[\w.-]{0,252})$`)
-	hostForm   = regexp.MustCompile(`^[\w:][\w.:-]{0,252}$`)
-	spanForm   = regexp.MustCompile(`^\d+(\.\d+)?(ms|s)?$`)
+	idForm   = regexp.MustCompile(`^\w[\w.-]{0,63}$`)
+	nameForm = regexp.MustCompile(`^\w[\w.-]{0,14}$`)
+)
+
+// The readers of lists that other packages share.
+var (
+	Addresses = value.EachWord(Address)
+	Domains   = value.EachWord(value.Matching(`^~?(\.|\w[\w.-]{0,252})$`, "a domain name"))
+	Hosts     = value.EachWord(value.Matching(`^[\w:][\w.:-]{0,252}$`, "a host name or an address"))
 )
 
 // Address reads an IP address.
@@ -33,19 +36,6 @@ func Address(v value.Value) string {
 		v.Errorf("must be an IP address, not %.60q", word)
 	}
 	return ""
-}
-
-// Addresses reads a list of IP addresses.
-func Addresses(v value.Value) []string { return value.Each(v.Words(), Address) }
-
-// Domains reads a list of search domains.
-func Domains(v value.Value) []string {
-	return value.Each(v.Words(), func(v value.Value) string { return v.Match(domainForm, "a domain name") })
-}
-
-// Hosts reads a list of host names or addresses.
-func Hosts(v value.Value) []string {
-	return value.Each(v.Words(), func(v value.Value) string { return v.Match(hostForm, "a host name or an address") })
 }
 
 // prefix reads an address with a prefix length or a netmask after a slash.
@@ -86,13 +76,9 @@ func mac(v value.Value) string {
 
 func linkID(v value.Value) string { return v.Match(idForm, "an interface's name") }
 
-func linkIDs(v value.Value) []string { return value.Each(v.Words(), linkID) }
-
 func linkName(v value.Value) string {
 	return v.Match(nameForm, "an interface's name of at most 15 characters")
 }
-
-func glob(v value.Value) string { return v.Match(globForm, "a name or a pattern") }
 
 // either reads a boolean as one of two words.
 func either(ifTrue, ifFalse string) func(value.Value) string {
@@ -120,6 +106,11 @@ var (
 	mtu    = number(68, 65536)
 	vlanID = number(0, 4094)
 
+	linkIDs  = value.EachWord(linkID)
+	glob     = value.Matching(`^[\w.*?\[\]-]{1,127}$`, "a name or a pattern")
+	duration = value.Matching(`^\d+(\.\d+)?(ms|s)?$`, "a time such as 100ms or 2s")
+	country  = value.Matching(`^([A-Za-z]{2}|00)$`, "a country's two-letter code")
+
 	hashPolicy = numbered("layer2", "layer3+4", "layer2+3", "encap2+3", "encap3+4")
 	bondMode   = numbered("balance-rr", "active-backup", "balance-xor", "broadcast", "802.3ad",
 		"balance-tlb", "balance-alb")
@@ -130,7 +121,7 @@ var (
 // span reads a time, in the given unit if it has none.
 func span(unit string) func(value.Value) string {
 	return func(v value.Value) string {
-		word := v.Match(spanForm, "a time such as 100ms or 2s")
+		word := duration(v)
 		if word == "" || strings.HasSuffix(word, "s") {
 			return word
 		}

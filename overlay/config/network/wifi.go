@@ -113,7 +113,7 @@ func wpaString(text string) string {
 func (l *link) supplicantConfig() []byte {
 	text := []byte(unitfile.Header + "ctrl_interface=/run/wpa_supplicant\n")
 	if l.countryCode != "" {
-		text = fmt.Appendf(text, "country=%s\n", l.countryCode)
+		text = fmt.Appendf(text, "country=%s\n", strings.ToUpper(l.countryCode))
 	}
 	for _, ap := range l.accessPoints {
 		text = fmt.Appendf(text, "\nnetwork={\n\t%s\n}\n", strings.Join(ap.lines(), "\n\t"))

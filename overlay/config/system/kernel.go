@@ -13,15 +13,12 @@ import (
 )
 
 var (
-	moduleForm = regexp.MustCompile(`^\w[\w-]*( +[\w.-]+(=[^\s\\#]*)?)*$`)
+	module = value.Matching(`^\w[\w-]*( +[\w.-]+(=[^\s\\#]*)?)*$`,
+		"a module's name, and then any parameters as name=value")
 	sysctlForm = regexp.MustCompile(`^-?\w[\w*/.:@-]*$`)
 )
 
-func modules(v value.Value) []string {
-	return value.Each(v.Items(), func(v value.Value) string {
-		return v.Match(moduleForm, "a module's name, and then any parameters as name=value")
-	})
-}
+func modules(v value.Value) []string { return value.Each(v.Items(), module) }
 
 // readSysctls takes dotted names, nested maps and lists of name=value alike.
 func (r *Reader) readSysctls(prefix string, v value.Value) {

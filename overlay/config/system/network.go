@@ -8,16 +8,14 @@ import (
 	"kiln/overlay/config/value"
 )
 
-func fallbackDNS(v value.Value) []string {
-	return value.Each(v.Words(), func(v value.Value) string {
-		address := network.Address(v)
-		if strings.HasPrefix(address, "127.") || address == "::1" {
-			v.Warnf("is left out: %s is the node itself, which pods cannot reach by that address; "+
-				"name a server on the network", address)
-			return ""
-		}
-		return address
-	})
+func fallbackDNS(v value.Value) string {
+	address := network.Address(v)
+	if strings.HasPrefix(address, "127.") || address == "::1" {
+		v.Warnf("is left out: %s is the node itself, which pods cannot reach by that address; "+
+			"name a server on the network", address)
+		return ""
+	}
+	return address
 }
 
 func (r *Reader) readResolvConf(v value.Value) {

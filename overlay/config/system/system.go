@@ -49,10 +49,10 @@ func (r *Reader) Keys() value.Keys {
 // K3osKeys are those of the k3os section.
 func (r *Reader) K3osKeys() value.Keys {
 	return value.Keys{
-		"data_sources":    r.Vital(draft.Into(r.Draft, &r.dataSources, dataSources)),
+		"data_sources":    r.Vital(draft.Into(r.Draft, &r.dataSources, value.EachWord(dataSource))),
 		"modules":         draft.Into(r.Draft, &r.modules, modules),
 		"sysctls":         func(v value.Value) { r.readSysctls("", v) },
-		"dns_nameservers": draft.Into(r.Draft, &r.fallbackDNS, fallbackDNS),
+		"dns_nameservers": draft.Into(r.Draft, &r.fallbackDNS, value.EachWord(fallbackDNS)),
 		"ntp_servers":     draft.Into(r.Draft, &r.fallbackNTP, network.Hosts),
 		"wifi":            draft.Into(r.Draft, &r.wifi, value.Value.Items),
 	}
@@ -90,16 +90,14 @@ func (r *Reader) generateSection(path, section string, lists map[string]draft.Li
 	}
 }
 
-func dataSources(v value.Value) []string {
-	return value.Each(v.Words(), func(v value.Value) string {
-		name := v.Word()
-		if strings.HasPrefix(name, "http://") || strings.HasPrefix(name, "https://") || strings.HasPrefix(name, "file://") {
-			return name
-		}
-		if name = strings.ToLower(name); slices.Contains(plan.SourceNames(), name) {
-			return name
-		}
-		v.Warnf("is not a data source that kiln reads, and is ignored%s", diag.SuggestOrList(name, plan.SourceNames()))
-		return ""
-	})
+func dataSource(v value.Value) string {
+	name := v.Word()
+	if strings.HasPrefix(name, "http://") || strings.HasPrefix(name, "https://") || strings.HasPrefix(name, "file://") {
+		return name
+	}
+	if name = strings.ToLower(name); slices.Contains(plan.SourceNames(), name) {
+		return name
+	}
+	v.Warnf("is not a data source that kiln reads, and is ignored%s", diag.SuggestOrList(name, plan.SourceNames()))
+	return ""
 }

@@ -88,15 +88,10 @@ func (r *Reader) get(name string) *account {
 }
 
 var (
-	nameForm = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,31}$`)
-	pathForm = regexp.MustCompile(`^(/[\w.+-]+)+/?$`)
+	accountName = value.Matching(`^[A-Za-z_][\w.-]{0,31}$`,
+		"a name of at most 32 letters, digits, dots, dashes and underscores")
+	accountPath = value.Matching(`^(/[\w.+-]+)+/?$`, "a whole path such as /bin/bash")
 )
-
-func accountName(v value.Value) string {
-	return v.Match(nameForm, "a name of at most 32 letters, digits, dots, dashes and underscores")
-}
-
-func accountPath(v value.Value) string { return v.Match(pathForm, "a whole path such as /bin/bash") }
 
 func (r *Reader) readDefaultUser(v value.Value) {
 	if v.IsOff() {

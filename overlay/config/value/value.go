@@ -118,6 +118,12 @@ func (v Value) Match(form *regexp.Regexp, want string) string {
 	return word
 }
 
+// Matching returns Match as a reader.
+func Matching(pattern, want string) func(Value) string {
+	form := regexp.MustCompile(pattern)
+	return func(v Value) string { return v.Match(form, want) }
+}
+
 // OneOf returns the choice that v names in any letter case.
 func (v Value) OneOf(choices ...string) string {
 	word := v.Word()
@@ -236,6 +242,11 @@ func Each(values []Value, read func(Value) string) []string {
 		}
 	}
 	return texts
+}
+
+// EachWord returns a reader of a list of names, which read takes one by one.
+func EachWord(read func(Value) string) func(Value) []string {
+	return func(v Value) []string { return Each(v.Words(), read) }
 }
 
 // Distinct returns the items of lists in order, without repeats.
