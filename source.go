@@ -65,7 +65,6 @@ import "embed"
 //go:embed internal/yamldoc/yamldoc.go
 //go:embed k3s/addons.go
 //go:embed k3s/check/families.go
-//go:embed k3s/check/kubernetes.go
 //go:embed k3s/check/manifests.go
 //go:embed k3s/check/registries.go
 //go:embed k3s/check/settings.go
@@ -99,7 +98,6 @@ import "embed"
 //go:embed k3s/resolve/image.go
 //go:embed k3s/resolve/layer.go
 //go:embed k3s/resolve/model.go
-//go:embed k3s/resolve/origin.go
 //go:embed k3s/resolve/resolve.go
 //go:embed k3s/secrets.go
 //go:embed k3s/servers.go
@@ -141,7 +139,6 @@ import "embed"
 //go:embed overlay/config/draft/parse.go
 //go:embed overlay/config/draft/part.go
 //go:embed overlay/config/files.go
-//go:embed overlay/config/foreign.go
 //go:embed overlay/config/getk3s/command.go
 //go:embed overlay/config/getk3s/getk3s.go
 //go:embed overlay/config/getk3s/shell.go
@@ -156,7 +153,6 @@ import "embed"
 //go:embed overlay/config/k3skeys/registries.go
 //go:embed overlay/config/k3skeys/service.go
 //go:embed overlay/config/keys.go
-//go:embed overlay/config/lost.go
 //go:embed overlay/config/metadata.go
 //go:embed overlay/config/mounts/disks.go
 //go:embed overlay/config/mounts/mounts.go
@@ -194,7 +190,6 @@ import "embed"
 //go:embed overlay/config/userdata/cmdline.go
 //go:embed overlay/config/userdata/include.go
 //go:embed overlay/config/userdata/instance.go
-//go:embed overlay/config/userdata/metadata.go
 //go:embed overlay/config/userdata/mime.go
 //go:embed overlay/config/userdata/salvage.go
 //go:embed overlay/config/userdata/template.go

@@ -30,28 +30,23 @@ func (p Places) At(format string, args ...any) diag.Pos {
 	}
 }
 
-// DecodeFile parses a file of one document, and decodes it as Decode does.
-func DecodeFile(file string, data []byte, out any) (Places, error) {
-	roots, err := Parse(file, data)
-	switch {
-	case err != nil:
-		return nil, err
-	case len(roots) == 0:
-		return Decode(file, nil, out)
-	case len(roots) == 1:
-		return Decode(file, roots[0], out)
-	}
-	second := diag.Pos{File: file, Line: roots[1].Line}
-	return nil, diag.Errorf(second, "a second document starts here; remove the --- line above it")
-}
-
-// Decode fills what out points to by its yaml tags, and reports every unknown key and misfit value.
+// DecodeFile parses a file of one document into what out points to, by its yaml tags. It reports every
+// unknown key and misfit value.
 // Keys match as Fold has them, an empty key leaves its field alone, a lone value counts as a list
 // of one, and a string takes a scalar's literal text. A field of type diag.Pos gets its struct's place,
 // and one of type *yaml.Node its node as it is.
-func Decode(file string, n *yaml.Node, out any) (Places, error) {
+func DecodeFile(file string, data []byte, out any) (Places, error) {
+	roots, err := Parse(file, data)
+	if err != nil {
+		return nil, err
+	}
 	d := decoder{file: file, places: Places{"": {File: file}}}
-	d.value(n, reflect.ValueOf(out).Elem(), "")
+	if len(roots) > 1 {
+		return nil, diag.Errorf(d.at(roots[1]), "a second document starts here; remove the --- line above it")
+	}
+	for _, root := range roots {
+		d.value(root, reflect.ValueOf(out).Elem(), "")
+	}
 	return d.places, d.faults.Err()
 }
 
@@ -123,10 +118,6 @@ func (d *decoder) leaf(n *yaml.Node, v reflect.Value, path string) {
 		v.SetString(n.Value)
 	case kind == reflect.String:
 		d.misfit(n, path, "a single value; put it in quotes if it holds a colon or brackets")
-	case kind == reflect.Interface:
-		if n.Decode(v.Addr().Interface()) != nil {
-			d.misfit(n, path, "plain YAML with no repeated key")
-		}
 	case n.Kind == yaml.ScalarNode && plain.Decode(v.Addr().Interface()) == nil:
 	case kind == reflect.Bool:
 		d.misfit(n, path, "true or false")
