@@ -71,7 +71,6 @@ import "embed"
 //go:embed k3s/addons.go
 //go:embed k3s/backup.go
 //go:embed k3s/check/families.go
-//go:embed k3s/check/kubernetes.go
 //go:embed k3s/check/manifests.go
 //go:embed k3s/check/registries.go
 //go:embed k3s/check/settings.go
@@ -108,7 +107,6 @@ import "embed"
 //go:embed k3s/resolve/image.go
 //go:embed k3s/resolve/layer.go
 //go:embed k3s/resolve/model.go
-//go:embed k3s/resolve/origin.go
 //go:embed k3s/resolve/resolve.go
 //go:embed k3s/resolve/vip.go
 //go:embed k3s/secrets.go
@@ -153,7 +151,6 @@ import "embed"
 //go:embed overlay/config/draft/parse.go
 //go:embed overlay/config/draft/part.go
 //go:embed overlay/config/files.go
-//go:embed overlay/config/foreign.go
 //go:embed overlay/config/getk3s/command.go
 //go:embed overlay/config/getk3s/getk3s.go
 //go:embed overlay/config/getk3s/shell.go
@@ -169,7 +166,6 @@ import "embed"
 //go:embed overlay/config/k3skeys/service.go
 //go:embed overlay/config/k3skeys/vip.go
 //go:embed overlay/config/keys.go
-//go:embed overlay/config/lost.go
 //go:embed overlay/config/metadata.go
 //go:embed overlay/config/mounts/disks.go
 //go:embed overlay/config/mounts/mounts.go
@@ -211,7 +207,6 @@ import "embed"
 //go:embed overlay/config/userdata/cmdline.go
 //go:embed overlay/config/userdata/include.go
 //go:embed overlay/config/userdata/instance.go
-//go:embed overlay/config/userdata/metadata.go
 //go:embed overlay/config/userdata/mime.go
 //go:embed overlay/config/userdata/salvage.go
 //go:embed overlay/config/userdata/template.go

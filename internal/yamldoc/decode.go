@@ -1,6 +1,7 @@
 package yamldoc
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -29,29 +30,23 @@ func (p Places) At(format string, args ...any) diag.Pos {
 	}
 }
 
-// DecodeFile parses a file of one document, and decodes it as Decode does.
+// DecodeFile parses a file of one document into what out points to, by its yaml tags. It reports every
+// unknown key and misfit value.
+// Keys match as Fold has them, an empty key leaves its field alone, a lone value counts as a list
+// of one, and a string takes a scalar's literal text. A field of type diag.Pos gets its struct's place,
+// and one of type *yaml.Node its node as it is.
 func DecodeFile(file string, data []byte, out any) (Places, error) {
 	roots, err := Parse(file, data)
 	if err != nil {
 		return nil, err
 	}
-	switch len(roots) {
-	case 0:
-		return Decode(file, nil, out)
-	case 1:
-		return Decode(file, roots[0], out)
-	}
-	second := diag.Pos{File: file, Line: roots[1].Line}
-	return nil, diag.Errorf(second, "a second document starts here; remove the --- line above it")
-}
-
-// Decode fills what out points to by its yaml tags, and reports every unknown key and misfit value.
-// Keys match as Fold has them, an empty key leaves its field alone, a lone value counts as a list
-// of one, and a string takes a scalar's literal text. A field of type diag.Pos gets its struct's place,
-// and one of type *yaml.Node its node as it is.
-func Decode(file string, n *yaml.Node, out any) (Places, error) {
 	d := decoder{file: file, places: Places{"": {File: file}}}
-	d.value(n, reflect.ValueOf(out).Elem(), "")
+	if len(roots) > 1 {
+		return nil, diag.Errorf(d.at(roots[1]), "a second document starts here; remove the --- line above it")
+	}
+	for _, root := range roots {
+		d.value(root, reflect.ValueOf(out).Elem(), "")
+	}
 	return d.places, d.faults.Err()
 }
 
@@ -64,10 +59,7 @@ type decoder struct {
 func (d *decoder) at(n *yaml.Node) diag.Pos { return diag.Pos{File: d.file, Line: n.Line} }
 
 func (d *decoder) misfit(n *yaml.Node, path, want string) {
-	if path == "" {
-		path = "the file"
-	}
-	d.faults.Errorf(d.at(n), "%s must be %s", path, want)
+	d.faults.Errorf(d.at(n), "%s must be %s", cmp.Or(path, "the file"), want)
 }
 
 func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
@@ -119,26 +111,18 @@ func (d *decoder) list(n *yaml.Node, v reflect.Value, path string) {
 }
 
 func (d *decoder) leaf(n *yaml.Node, v reflect.Value, path string) {
+	// Quotes and letter case do not change what a number or a boolean means.
+	plain := yaml.Node{Kind: n.Kind, Value: strings.ToLower(n.Value)}
 	switch kind := v.Kind(); {
 	case kind == reflect.String && n.Kind == yaml.ScalarNode:
 		v.SetString(n.Value)
 	case kind == reflect.String:
 		d.misfit(n, path, "a single value; put it in quotes if it holds a colon or brackets")
-	case kind == reflect.Interface:
-		if n.Decode(v.Addr().Interface()) != nil {
-			d.misfit(n, path, "plain YAML with no repeated key")
-		}
+	case n.Kind == yaml.ScalarNode && plain.Decode(v.Addr().Interface()) == nil:
+	case kind == reflect.Bool:
+		d.misfit(n, path, "true or false")
 	default:
-		// Quotes and letter case do not change what a number or a boolean means.
-		plain := yaml.Node{Kind: n.Kind, Value: strings.ToLower(n.Value)}
-		if n.Kind == yaml.ScalarNode && plain.Decode(v.Addr().Interface()) == nil {
-			return
-		}
-		if kind == reflect.Bool {
-			d.misfit(n, path, "true or false")
-		} else {
-			d.misfit(n, path, "a whole number")
-		}
+		d.misfit(n, path, "a whole number")
 	}
 }
 

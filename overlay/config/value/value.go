@@ -118,6 +118,12 @@ func (v Value) Match(form *regexp.Regexp, want string) string {
 	return word
 }
 
+// Matching returns Match as a reader.
+func Matching(pattern, want string) func(Value) string {
+	form := regexp.MustCompile(pattern)
+	return func(v Value) string { return v.Match(form, want) }
+}
+
 // OneOf returns the choice that v names in any letter case.
 func (v Value) OneOf(choices ...string) string {
 	word := v.Word()
@@ -238,6 +244,11 @@ func Each(values []Value, read func(Value) string) []string {
 	return texts
 }
 
+// EachWord returns a reader of a list of names, which read takes one by one.
+func EachWord(read func(Value) string) func(Value) []string {
+	return func(v Value) []string { return Each(v.Words(), read) }
+}
+
 // Distinct returns the items of lists in order, without repeats.
 func Distinct(lists ...[]string) []string {
 	seen := map[string]bool{}
@@ -249,9 +260,7 @@ func Distinct(lists ...[]string) []string {
 }
 
 // Mentions reports whether any key or value in v has the form.
-func (v Value) Mentions(form *regexp.Regexp) bool { return mentions(v.Node, form) }
-
-func mentions(n *yaml.Node, form *regexp.Regexp) bool {
-	below := func(child *yaml.Node) bool { return mentions(child, form) }
-	return n != nil && (form.MatchString(n.Value) || slices.ContainsFunc(n.Content, below))
+func (v Value) Mentions(form *regexp.Regexp) bool {
+	below := func(child *yaml.Node) bool { return Value{Node: child}.Mentions(form) }
+	return v.Node != nil && (form.MatchString(v.Node.Value) || slices.ContainsFunc(v.Node.Content, below))
 }
