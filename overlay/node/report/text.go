@@ -12,7 +12,11 @@ import (
 	"kiln/internal/fleet"
 )
 
-const headingWidth = 11
+const (
+	headingWidth = 11
+	// FirstHeading starts a report and a screen.
+	FirstHeading = "Name"
+)
 
 // row is a heading and its lines. One with no line is not shown.
 type row struct {
@@ -35,7 +39,7 @@ func (r row) String() string {
 
 // overview returns the rows that the console shows too.
 func (r Report) overview() []row {
-	rows := []row{line("Name", "%s", r.Hostname)}
+	rows := []row{line(FirstHeading, "%s", r.Hostname)}
 	if r.Health != nil {
 		rows = append(rows, line("Health", "%s", r.Verdict()))
 	}
