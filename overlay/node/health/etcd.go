@@ -6,11 +6,8 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"os"
 	"regexp"
@@ -20,6 +17,7 @@ import (
 	"time"
 
 	"kiln/k3s"
+	"kiln/overlay/node/backup"
 	"kiln/overlay/node/report"
 )
 
@@ -55,38 +53,39 @@ func (c *check) checkEtcd(ctx context.Context) {
 	case len(down) > 0:
 		c.warnf("etcd cannot reach %s; start each, or take it out with kiln remove", names)
 	case err != nil && c.Running:
-		c.warnf("etcd does not list its members (%v); see journalctl -u %s", err, c.unit())
+		c.warnf("etcd does not list its members (%s); see journalctl -u %s", cause(err), c.unit())
 	}
 }
 
 // etcdMetrics returns whether there is a leader, and the hexadecimal IDs of the members that are up.
 func (c *check) etcdMetrics(ctx context.Context) (quorum bool, up map[string]bool, _ error) {
-	body, err := c.request(ctx, http.MethodGet, k3s.EtcdMetrics, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, k3s.EtcdMetrics, nil)
 	if err != nil {
 		return false, nil, err
 	}
-	defer body.Close()
+	transport := &http.Transport{DialContext: c.dial, DisableKeepAlives: true, DisableCompression: true}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return false, nil, err
+	}
+	defer response.Body.Close()
 	up = map[string]bool{}
-	lines := bufio.NewScanner(body)
+	lines := bufio.NewScanner(response.Body)
 	for lines.Scan() {
 		quorum = quorum || string(lines.Bytes()) == "etcd_server_has_leader 1"
 		if match := upMetric.FindSubmatch(lines.Bytes()); match != nil {
 			up[string(match[1])] = true
 		}
 	}
+	if len(up) == 0 { // a page that does not name this member says nothing of a leader either
+		return false, nil, errors.New(response.Status)
+	}
 	return quorum, up, lines.Err()
 }
 
 func (c *check) etcdMembers(ctx context.Context, up map[string]bool) ([]report.Member, error) {
 	members := []report.Member{}
-	ca, cert, key := c.Config.EtcdClientFiles()
-	pair, err := tls.LoadX509KeyPair(c.Root+cert, c.Root+key)
-	if err != nil {
-		return members, err
-	}
-	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{pair}}
-	config.RootCAs.AppendCertsFromPEM([]byte(c.read(ca)))
-	body, err := c.request(ctx, http.MethodPost, k3s.EtcdGateway+"/v3/cluster/member/list", config)
+	body, err := backup.CallEtcd(ctx, c.Root, c.Config, c.dial, "/v3/cluster/member/list", "{}")
 	if err != nil {
 		return members, err
 	}
@@ -106,22 +105,4 @@ func (c *check) etcdMembers(ctx context.Context, up map[string]bool) ([]report.M
 	}
 	slices.SortFunc(members, func(a, b report.Member) int { return strings.Compare(a.Name, b.Name) })
 	return members, err
-}
-
-func (c *check) request(ctx context.Context, method, url string, config *tls.Config) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, url, nil)
-	if err != nil {
-		return nil, err
-	}
-	transport := &http.Transport{
-		DialContext: c.dial, TLSClientConfig: config, DisableKeepAlives: true, DisableCompression: true,
-	}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	if response.StatusCode != http.StatusOK {
-		return nil, errors.Join(errors.New(response.Status), response.Body.Close())
-	}
-	return response.Body, nil
 }

@@ -13,6 +13,7 @@ import (
 	"kiln/internal/kube"
 	"kiln/internal/manifest"
 	"kiln/k3s"
+	"kiln/overlay/node/backup"
 	"kiln/overlay/node/report"
 )
 
@@ -52,6 +53,10 @@ func Check(ctx context.Context, s Subject, dial kube.Dial) *report.Health {
 		c.checkCertificates()
 	}
 	c.checkMachine()
+	backups := backup.ReadStatus(s.Root)
+	if c.LastBackup = backups.Last; backups.Fault != "" {
+		c.warnf("the scheduled backup has failed: %s", backups.Fault)
+	}
 	return &c.Health
 }
 
