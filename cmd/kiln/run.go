@@ -18,6 +18,7 @@ import (
 func newRunCommand() *cobra.Command {
 	var options local.Options
 	var diskSize string
+	var console bool
 	var cluster clusterFlags
 	cmd := &cobra.Command{
 		Use:   "run [IMAGE]",
@@ -46,7 +47,11 @@ With --cluster, each node of that file is a VM, with its own config and address,
 				}
 			}
 			options.DiskSize, options.Progress = int64(size), cmd.ErrOrStderr()
-			options.Ready = func(access local.Access) { printAccess(cmd.OutOrStdout(), access) }
+			out := newDisplay(cmd.OutOrStdout())
+			if console {
+				options.Screen = out.draw
+			}
+			options.Ready = func(access local.Access) { printAccess(out, access) }
 			return local.Run(cmd.Context(), options)
 		},
 	}
@@ -54,6 +59,7 @@ With --cluster, each node of that file is a VM, with its own config and address,
 	flags.StringVar(&options.Config, "config", "", "cloud-config `FILE` to boot with")
 	flags.IntVar(&options.Nodes, "nodes", 1, "number of VMs: one server, and agents on a private link")
 	flags.BoolVar(&options.Machine.Offline, "offline", false, "cut the VMs off from outside")
+	flags.BoolVar(&console, "console", false, "show the screen of the first VM's console")
 	flags.StringVar(&options.Dir, "dir", "", "keep the VMs in `DIR`, and resume those that are there")
 	flags.IntVar(&options.Machine.MemoryMiB, "memory", 2048, "`MiB` of memory for each VM")
 	flags.IntVar(&options.Machine.CPUs, "cpus", 2, "processors for each VM")
