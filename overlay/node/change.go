@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -171,9 +170,10 @@ func (d *Daemon) refusal(p *plan.Plan, r change.Request) (faults diag.List, forc
 	}
 	faults = append(faults, d.supervisor.Irreversible(
 		supervisor.NewSetup(p.K3s.WithTokenOf(running), d.wantedName(p), nil))...)
-	for _, text := range p.K3s.NodeIPs() {
-		ip, _ := netip.ParseAddr(text) // the translation has checked it
-		if running.IsEtcdMember(d.host.Root) && d.isRunning() && !slices.Contains(addresses(d.links()), ip.String()) {
+	// A member that is down and was given no address may have lost its lease, and be getting its old one back.
+	settled := running.IsEtcdMember(d.host.Root) && (d.isRunning() || len(running.NodeIPs()) > 0)
+	for _, ip := range p.K3s.NodeIPs() {
+		if settled && !slices.Contains(slices.Concat(addresses(d.links()), running.NodeIPs()), ip) {
 			faults.Errorf(diag.Pos{}, "etcd knows it by its present address, so it cannot move to %s; "+
 				"correct the address, or take the server out with kiln remove and flash it anew", ip)
 		}
