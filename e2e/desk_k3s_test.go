@@ -71,7 +71,7 @@ func adoptedServers(t *testing.T, count int) (*operator, []*etcdServer) {
 	writeFiles(t, o.dir, map[string]string{"cluster.yaml": text})
 	check(t, os.WriteFile(o.user.KnownHosts, []byte(known), 0o600))
 	writeSecret(t, servers[0].Server, "before")
-	o.run(0, "apply --adopt", "wrote the nodes' tokens", `s1: done`)
+	o.run(0, "apply --adopt s1", "wrote the nodes' tokens", "s1: done")
 	return o, servers
 }
 
@@ -164,6 +164,7 @@ func (s *etcdServer) admits(user, password string) bool {
 
 func TestAdoptAndRotate(t *testing.T) {
 	o, servers := adoptedServers(t, 2)
+	o.run(0, "apply", "s2: done")
 	o.run(0, "rotate", "s1: done", "s2: done")
 
 	// k3s minds a stale copy of its passwords only at the start after the one that has changed them.
