@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -69,6 +70,7 @@ func TestEtcdClusterComesBack(t *testing.T) {
 	}
 	// A first server that finds its peers' cluster has both settings, and must join.
 	servers[2].WriteFile(k3s.K3s.DropinDir()+"/40-first.yaml", "cluster-init: true\n")
+	waitsUnseen(t, servers[1], start[servers[1]])
 	began := time.Now()
 	for _, s := range servers {
 		start[s]()
@@ -99,6 +101,22 @@ func TestEtcdClusterComesBack(t *testing.T) {
 	servers[0].Kill()
 	writeSecret(t, servers[1], "after")
 	readSecrets(t, servers[1:], "after")
+}
+
+// waitsUnseen starts a server before the one that it joins, which must not take it for a cluster.
+func waitsUnseen(t *testing.T, s *k3stest.Server, start func()) {
+	t.Helper()
+	defer s.Kill()
+	start()
+	for end := time.Now().Add(15 * time.Second); s.Running() && time.Now().Before(end); time.Sleep(time.Second / 10) {
+		if conn, err := s.Dial(t.Context(), "tcp", s.IP+":6443"); err == nil {
+			check(t, conn.Close())
+			t.Fatal("a server that has not joined answers its peers")
+		}
+	}
+	if new(k3s.Config).HasCluster(s.Root) || !strings.Contains(s.Log(), "/cacerts") {
+		t.Fatal("a server that has not joined has a cluster's files, or has not tried to join")
+	}
 }
 
 // writeSecret stores a secret, which other servers can read only if they share the encryption key too.

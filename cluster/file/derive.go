@@ -135,7 +135,7 @@ func (c *Cluster) configsOf(n *Node) (sources []plan.Source, _ error) {
 			err = fmt.Errorf("%s has more than the limit of %d configs", n.Name, maxConfigs)
 		case slices.ContainsFunc(sources, func(s plan.Source) bool { return s.Name == source.Name }):
 			err = fmt.Errorf("%s is listed twice for %s; keep one", source.Name, n.Name)
-		case kind != plan.Config && kind != plan.VendorData:
+		case kind != plan.Config:
 			err = fmt.Errorf("%s is read as %s; list only cloud-configs, which take a network under `network:`",
 				source.Name, kind)
 		}

@@ -130,6 +130,7 @@ func (h *Host) reactions(changed []string) [][]string {
 		{"/etc/systemd/journald.conf", restart + "systemd-journald.service"},
 		{"/etc/wpa_supplicant/", restart + "wpa_supplicant@*.service"},
 		{"/etc/ssh/sshd_config", reload + "ssh.service"},
+		{sshkeys.HostKeyDir + "/", reload + "ssh.service"},
 	} {
 		if slices.ContainsFunc(changed, func(path string) bool { return strings.HasPrefix(path, r.prefix) }) {
 			commands = append(commands, strings.Fields(r.command))
