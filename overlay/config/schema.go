@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"kiln/internal/backup"
 	"kiln/internal/schema"
 	"kiln/overlay/config/value"
 )
@@ -21,6 +22,7 @@ func Schema() ([]byte, error) {
 	}
 	s.Properties["k3os"], s.Properties["k3s"] = offer(t.k3osKeys()), offer(t.k3s.K3sKeys())
 	s.Properties["install"], s.Properties["upgrade"] = offer(t.installKeys(value.Value{})), offer(t.upgradeKeys())
+	s.Properties["backup"] = offer(backupKeys(new(backup.Schedule)))
 	s.Properties["k3s"].Properties["config"] = schema.Keys(t.Distribution.SettingNames()...)
 	return json.MarshalIndent(s.Document("A cloud-config for kiln"), "", " ")
 }

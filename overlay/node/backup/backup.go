@@ -84,6 +84,9 @@ func (n *Node) holdsDatastore() error {
 func (n *Node) describe() (d backup.Description, _ error) {
 	token, err := n.read(n.Config.ServerTokenFile())
 	agentToken, agentErr := n.read(n.Config.AgentTokenFile())
+	if _, unlinked := os.Readlink(n.Root + n.Config.AgentTokenFile()); unlinked == nil {
+		agentToken, agentErr = token, nil // agents have none of their own
+	}
 	if err := errors.Join(err, agentErr); errors.Is(err, fs.ErrNotExist) {
 		return d, errors.New("k3s has not started its cluster yet; see kiln-node status")
 	} else if err != nil {
