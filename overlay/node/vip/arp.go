@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/mdlayher/arp"
 )
@@ -39,9 +40,17 @@ func (p arpPort) read() (m message, _ error) {
 	switch {
 	case err != nil || bytes.Equal(packet.SenderHardwareAddr, p.HardwareAddr()):
 	case packet.SenderIP == p.address:
-		m.claimant = packet.SenderHardwareAddr.String()
+		if !isOwn(packet.SenderHardwareAddr) {
+			m.claimant = packet.SenderHardwareAddr.String()
+		}
 	case packet.Operation == arp.OperationRequest && packet.TargetIP == p.address:
 		m.answer = func() error { return p.Reply(packet, p.HardwareAddr(), p.address) }
 	}
 	return m, err
+}
+
+// isOwn matters because the kernel answers for the address on each of its ports, and two may share a switch.
+func isOwn(mac net.HardwareAddr) bool {
+	ports, _ := net.Interfaces() // a failure reads as another machine
+	return slices.ContainsFunc(ports, func(port net.Interface) bool { return bytes.Equal(port.HardwareAddr, mac) })
 }

@@ -148,7 +148,7 @@ func (l *lease) take(ctx context.Context) (err error) {
 		err = l.client.Patch(ctx, l.path(), kube.MergePatch, next, nil)
 	}
 	if err == nil {
-		l.seen = next
+		l.seen, l.since = next, time.Time{} // whatever is read next is news
 	}
 	return err
 }

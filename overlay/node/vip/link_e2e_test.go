@@ -88,6 +88,28 @@ func TestOnTheLink(t *testing.T) {
 	}
 }
 
+// The kernel answers for the address on every port, so the holder hears its own machine.
+func TestTwoPortsOnOneSwitch(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, k3stest.NewNetwork(t), "a")
+	m.Shell(`ip link add switch up type bridge
+		for n in 1 2; do
+			ip link add port$n up type veth peer name jack$n; ip link set jack$n master switch up
+			ip address add 198.51.100.$n/24 dev port$n
+		done`)
+	m.startKeeper(netip.MustParseAddr("198.51.100.100"), true)
+	k3stest.Eventually(t, 20*time.Second, func() error {
+		if s := m.status(); !s.Held {
+			return fmt.Errorf("it shows %+v", s)
+		}
+		return nil
+	})
+	time.Sleep(renewPause + time.Second) // for an announcement, and the answers to it
+	if s := m.status(); s.Fault != "" {
+		t.Error(s.Fault)
+	}
+}
+
 // With only a link-local address on the default route's port, Kubernetes takes the node's from loopback.
 func TestAddressGoesWhereK3sWouldTakeIt(t *testing.T) {
 	t.Parallel()
