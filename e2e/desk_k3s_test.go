@@ -47,6 +47,7 @@ const handMadeToken = "the-token-of-a-cluster-made-by-hand"
 
 // adoptedServers starts a cluster as the first release's example did, less its agents' token, and adopts it.
 func adoptedServers(t *testing.T, count int) (*operator, []*etcdServer) {
+	t.Parallel()
 	o := newOperator(t, nil)
 	network, text, known := k3stest.NewNetwork(t), "name: lab\nowners: ["+sshtest.Public(o.user.Key)+"]\nnodes:\n", ""
 	var servers []*etcdServer

@@ -27,7 +27,6 @@ type operator struct {
 
 func newOperator(t testing.TB, files map[string]string) *operator {
 	user := sshtest.NewDesk(t)
-	t.Setenv("KILN_IDENTITY", user.KeyFile)
 	return &operator{t, folder(t, files), user.Config, user}
 }
 
@@ -36,7 +35,8 @@ func (o *operator) file() string { return filepath.Join(o.dir, "cluster.yaml") }
 // try returns the standard output, and then all that was printed. The test's log gets the progress as it comes.
 func (o *operator) try(args ...string) (out, all string, _ error) {
 	var stdout, stderr strings.Builder
-	cmd := exec.Command(kilnProgram(), append(args, "--cluster", o.file(), "--ssh-config", o.sshConfig)...)
+	flags := []string{"--cluster", o.file(), "--identity", o.user.KeyFile, "--ssh-config", o.sshConfig}
+	cmd := exec.Command(kilnProgram(), append(args, flags...)...)
 	cmd.Stdout, cmd.Stderr = &stdout, io.MultiWriter(&stderr, o.t.Output())
 	began := time.Now()
 	err := cmd.Run()
@@ -59,12 +59,17 @@ func (o *operator) run(status int, line string, patterns ...string) string {
 	return out
 }
 
-// awaitHealth waits until every node is Ready on the file's config.
-func (o *operator) awaitHealth() {
+// awaitHealth waits until the named nodes, or all, are Ready on the file's config.
+func (o *operator) awaitHealth(names ...string) {
 	o.t.Helper()
-	poll(o.t, "all nodes are Ready on the file's config", readyTimeout, 30*time.Second, func() error {
+	first := true
+	poll(o.t, "the nodes are Ready on the file's config", readyTimeout, time.Second, func() error {
+		if !first {
+			time.Sleep(20 * time.Second) // each look costs every node a login
+		}
+		first = false
 		var status desk.Status
-		check(o.t, json.Unmarshal([]byte(o.run(0, "status --json")), &status))
+		check(o.t, json.Unmarshal([]byte(o.run(0, "status --json "+strings.Join(names, " "))), &status))
 		for _, n := range status.Nodes {
 			if !n.Ready || n.Config != desk.Current || !n.Report.K3s.Proven {
 				return fmt.Errorf("%s: %s; its config is %s\n%s", n.Name, n.Reason, n.Config, n.Faults)
@@ -74,74 +79,110 @@ func (o *operator) awaitHealth() {
 	})
 }
 
-// patientServers keeps etcd and the controllers from giving up on VMs that share too few processors.
-const patientServers = `k3s:
+// frugalServers turns off what no step needs, and keeps the rest from giving up on VMs that share two processors.
+const frugalServers = `k3s:
   config:
+    disable-cloud-controller: true
+    disable-kube-proxy: true
+    disable-scheduler: true
+    egress-selector-mode: disabled
     etcd-arg: [heartbeat-interval=1000, election-timeout=10000]
-    kube-controller-manager-arg: &lease
-      [leader-elect-lease-duration=120s, leader-elect-renew-deadline=100s, leader-elect-retry-period=20s]
-    kube-scheduler-arg: *lease
-    kube-cloud-controller-manager-arg: *lease
+    kube-controller-manager-arg:
+      [leader-elect-lease-duration=300s, leader-elect-renew-deadline=240s, leader-elect-retry-period=30s]
 `
 
+// haCluster is examples/ha as VMs.
+type haCluster struct {
+	*operator
+	*session
+	// files are those that the nodes run on.
+	files map[string]string
+}
+
+// bootExample leaves out the lines of the cluster file that without matches.
+func bootExample(t *testing.T, image, without string) *haCluster {
+	text := regexp.MustCompile(without).ReplaceAllString(command(t, "cat", "../examples/ha/cluster.yaml"), "")
+	c := &haCluster{files: map[string]string{
+		"cluster.yaml": text + "config: [common.yaml]\nserverConfig: [servers.yaml]\n",
+		"common.yaml":  kubeletSetting("max-pods=110"), "servers.yaml": frugalServers,
+	}}
+	c.operator = newOperator(t, c.files)
+	c.session = launch(t, image, t.TempDir(),
+		"--cluster", c.file(), "--identity", c.user.KeyFile, "--cpus", "1", "--memory", "1536")
+	c.files["cluster.yaml"] = command(t, "cat", c.file()) // it now names its secrets
+	c.sshConfig = tempFile(t, "ssh_config", fmt.Sprintf("ConnectTimeout 60\nInclude %q\n", c.session.dir+"/ssh_config"))
+	c.awaitHealth()
+	return c
+}
+
+func kubeletSetting(setting string) string { return "k3s: {config: {kubelet-arg: [" + setting + "]}}\n" }
+
+// step runs a subtest with old replaced by text in a file, and then restores the files.
+func (c *haCluster) step(t *testing.T, name, file, old, text string, run func(*testing.T)) {
+	t.Run(name, func(step *testing.T) {
+		c.operator.t = step
+		writeFiles(step, c.operator.dir, map[string]string{file: strings.Replace(c.files[file], old, text, 1)})
+		run(step)
+	})
+	c.operator.t = t
+	writeFiles(t, c.operator.dir, c.files)
+}
+
+// wantPods asks from the agent, as only the VMs reach the virtual IP.
+func (c *haCluster) wantPods(t *testing.T, limits string) {
+	kubeconfig := c.run(0, "kubeconfig", `server: https://192\.0\.2\.10:6443`)
+	poll(t, "the nodes take "+limits+" pods", 3*time.Minute, 20*time.Second, func() error {
+		const get = "cat >kubeconfig && kubectl --kubeconfig kubeconfig get nodes -o 'jsonpath={..capacity.pods}'"
+		cmd := exec.Command("ssh", c.sshArgs("a1", get)...)
+		cmd.Stdin = strings.NewReader(kubeconfig)
+		out, err := cmd.CombinedOutput()
+		return holds(limits)(string(out), err)
+	})
+}
+
+// TestAClusterFromOneFile changes settings on two of the example's nodes, as a restart of k3s beside two more
+// emulated servers takes too long. TestAdoptAndRotate restarts the members of etcd in turn, in namespaces.
 func TestAClusterFromOneFile(t *testing.T) {
-	example := func(name string) string { return command(t, "cat", "../examples/ha/"+name) }
 	// No step needs a pod, and each would slow all.
+	spec := command(t, "cat", "../examples/ha/kiln.yaml")
 	image := build(t, map[string]string{
-		"kiln.yaml": regexp.MustCompile(`(?m)^components:.*`).ReplaceAllString(example("kiln.yaml"), "components: []"),
+		"kiln.yaml": regexp.MustCompile(`(?m)^components:.*`).ReplaceAllString(spec, "components: []"),
 	})
-	const login = "ssh_authorized_keys: []\n"
-	o := newOperator(t, map[string]string{
-		"cluster.yaml": example("cluster.yaml") + "config: [common.yaml]\nserverConfig: [servers.yaml]\n",
-		"common.yaml":  login, "servers.yaml": patientServers,
+	t.Run("a server and an agent", func(t *testing.T) { changeSettings(t, bootExample(t, image, `.*name: s[23],.*`)) })
+	t.Run("three servers and an agent", func(t *testing.T) { lookAtCluster(t, bootExample(t, image, `^$`)) })
+}
+
+func changeSettings(t *testing.T, c *haCluster) {
+	c.files["common.yaml"] = kubeletSetting("max-pods=50")
+	c.step(t, "a kubelet setting", "common.yaml", "", "", func(t *testing.T) {
+		c.run(0, "apply", `\+ k3s kubelet-arg: max-pods=50`, `(?s)s1: done.*a1: done`)
+		c.wantPods(t, "50 50")
 	})
-	s := launch(t, image, t.TempDir(), "--cluster", o.file(), "--cpus", "1", "--memory", "1536")
-	o.sshConfig = tempFile(t, "ssh_config", fmt.Sprintf("ConnectTimeout 60\nInclude %q\n", s.dir+"/ssh_config"))
-	o.awaitHealth()
-	o.run(0, "status", `s1 +server\S* +ha 1\.0\.0 +current`, `a1 +agent +ha 1\.0\.0 +current`)
-	o.run(0, "apply --dry-run", "s1, s2, s3, a1: no change")
+	c.step(t, "a deadly setting", "common.yaml", "=50", "=many", func(*testing.T) {
+		c.run(1, "apply", `s1: rolled back .* kubelet-arg.*; it is back`, "stopped after 0 of 2 nodes")
+	})
+	// The gateway is in this network, and the server is not.
+	c.step(t, "a wrong address", "cluster.yaml", "role: agent", "role: agent, address: 192.0.2.2/30", func(*testing.T) {
+		c.awaitHealth("s1")
+		c.run(1, "apply", "a1: .*; it is back on its earlier config", "stopped after 0 of 1 node")
+	})
+	c.step(t, "both are back", "common.yaml", "", "", func(*testing.T) {
+		c.awaitHealth()
+		c.run(0, "apply", "s1, a1: no change")
+	})
+}
 
-	setPods := func(limit string) {
-		setting := "k3s: {config: {kubelet-arg: [max-pods=" + limit + "]}}"
-		writeFiles(t, o.dir, map[string]string{"common.yaml": login + setting})
-	}
-	setPods("50")
-	o.run(0, "apply --node-timeout=30m", `\+ k3s kubelet-arg: max-pods=50`, `(?s)(s\d: done.*){3}a1: done`)
-
-	// Only the VMs reach the virtual IP.
-	kubeconfig := o.run(0, "kubeconfig", `server: https://192\.0\.2\.10:6443`)
-	wantPods := func() {
-		t.Helper()
-		poll(t, "each node takes 50 pods", readyTimeout, 30*time.Second, func() error {
-			const get = "cat >kubeconfig && kubectl --kubeconfig kubeconfig get nodes -o 'jsonpath={..capacity.pods}'"
-			cmd := exec.Command("ssh", s.sshArgs("a1", get)...)
-			cmd.Stdin = strings.NewReader(kubeconfig)
-			out, err := cmd.CombinedOutput()
-			return holds("50 50 50 50")(string(out), err)
-		})
-	}
-	wantPods()
-
-	backup, err := os.Stat(strings.TrimSpace(o.run(0, "backup -o "+t.TempDir())))
-	check(t, err)
-	t.Logf("the backup has %d bytes", backup.Size())
-
-	// The gateway is in this network, and no server is.
-	right := command(t, "cat", o.file())
-	move := func(old, text string) {
-		writeFiles(t, o.dir, map[string]string{"cluster.yaml": strings.Replace(right, old, text, 1)})
-	}
-	move("192.0.2.12/24", "192.0.2.99/24")
-	o.run(1, "apply", "s2: etcd knows it by its present address", "no node was changed")
-	move("role: agent", "role: agent, address: 192.0.2.2/30")
-	o.run(1, "apply --node-timeout=30m", "a1: .*; it is back on its earlier config", "stopped after 0 of 1 node")
-	move("", "")
-
-	setPods("many")
-	o.run(1, "apply --node-timeout=30m", `s\d: rolled back .* kubelet-arg.*; it is back`, "stopped after 0 of 4 nodes")
-	setPods("50")
-	o.awaitHealth()
-	o.run(0, "apply", "s1, s2, s3, a1: no change")
-	o.run(0, "status", `server\+vip`, ` 3/3 `)
-	wantPods()
+func lookAtCluster(t *testing.T, c *haCluster) {
+	c.step(t, "a wrong address", "cluster.yaml", "192.0.2.12/24", "192.0.2.99/24", func(*testing.T) {
+		c.run(1, "apply", "s2: etcd knows it by its present address", "no node was changed")
+	})
+	c.step(t, "status", "common.yaml", "", "", func(*testing.T) {
+		c.run(0, "status", `s1 +server\S* +ha 1\.0\.0 +current .* 3/3 `, `a1 +agent +ha 1\.0\.0 +current`, `server\+vip`)
+	})
+	c.step(t, "kubeconfig", "common.yaml", "", "", func(t *testing.T) { c.wantPods(t, "110 110 110 110") })
+	c.step(t, "backup", "common.yaml", "", "", func(t *testing.T) {
+		// kiln has read it back before it gives it a name.
+		_, err := os.Stat(strings.TrimSpace(c.run(0, "backup -o "+t.TempDir())))
+		check(t, err)
+	})
 }
