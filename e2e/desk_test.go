@@ -59,23 +59,24 @@ func (o *operator) run(status int, line string, patterns ...string) string {
 	return out
 }
 
-// awaitHealth waits until the named nodes, or all, are Ready on the file's config.
-func (o *operator) awaitHealth(names ...string) {
+// awaitHealth waits until each of these nodes has been seen Ready on the file's config.
+func (o *operator) awaitHealth(nodes ...string) {
 	o.t.Helper()
-	first := true
-	poll(o.t, "the nodes are Ready on the file's config", readyTimeout, time.Second, func() error {
-		if !first {
-			time.Sleep(20 * time.Second) // each look costs every node a login
-		}
-		first = false
+	poll(o.t, "the nodes are Ready on the file's config", 5*time.Minute, time.Second, func() (err error) {
 		var status desk.Status
-		check(o.t, json.Unmarshal([]byte(o.run(0, "status --json "+strings.Join(names, " "))), &status))
+		check(o.t, json.Unmarshal([]byte(o.run(0, "status --json "+strings.Join(nodes, " "))), &status))
+		nodes = nil
 		for _, n := range status.Nodes {
 			if !n.Ready || n.Config != desk.Current || !n.Report.K3s.Proven {
-				return fmt.Errorf("%s: %s; its config is %s\n%s", n.Name, n.Reason, n.Config, n.Faults)
+				nodes = append(nodes, n.Name)
+				err = fmt.Errorf("%s: %s; its config is %s\n%s", n.Name, n.Reason, n.Config, n.Faults)
 			}
 		}
-		return nil
+		if err != nil {
+			o.t.Log(err)
+			time.Sleep(15 * time.Second) // each look costs a node a login
+		}
+		return err
 	})
 }
 
@@ -84,11 +85,15 @@ const frugalServers = `k3s:
   config:
     disable-cloud-controller: true
     disable-kube-proxy: true
+    disable-network-policy: true
     disable-scheduler: true
     egress-selector-mode: disabled
     etcd-arg: [heartbeat-interval=1000, election-timeout=10000]
     kube-controller-manager-arg:
       [leader-elect-lease-duration=300s, leader-elect-renew-deadline=240s, leader-elect-retry-period=30s]
+  env: {CATTLE_ELECTION_LEASE_DURATION: 300s, CATTLE_ELECTION_RENEW_DEADLINE: 240s, CATTLE_ELECTION_RETRY_PERIOD: 30s}
+# A server ends while there is none to join, and its restarts would starve the first.
+write_files: [{path: /etc/systemd/system/k3s.service.d/pause.conf, content: "[Service]\nRestartSec=45s\n"}]
 `
 
 // haCluster is examples/ha as VMs.
@@ -111,11 +116,13 @@ func bootExample(t *testing.T, image, without string) *haCluster {
 		"--cluster", c.file(), "--identity", c.user.KeyFile, "--cpus", "1", "--memory", "1536")
 	c.files["cluster.yaml"] = command(t, "cat", c.file()) // it now names its secrets
 	c.sshConfig = tempFile(t, "ssh_config", fmt.Sprintf("ConnectTimeout 60\nInclude %q\n", c.session.dir+"/ssh_config"))
-	c.awaitHealth()
+	c.step(t, "all are Ready", "common.yaml", "", "", func(*testing.T) { c.awaitHealth() })
 	return c
 }
 
-func kubeletSetting(setting string) string { return "k3s: {config: {kubelet-arg: [" + setting + "]}}\n" }
+func kubeletSetting(setting string) string {
+	return "k3s: {config: {kubelet-arg: [" + setting + "]}}\n"
+}
 
 // step runs a subtest with old replaced by text in a file, and then restores the files.
 func (c *haCluster) step(t *testing.T, name, file, old, text string, run func(*testing.T)) {
@@ -163,7 +170,7 @@ func changeSettings(t *testing.T, c *haCluster) {
 	})
 	// The gateway is in this network, and the server is not.
 	c.step(t, "a wrong address", "cluster.yaml", "role: agent", "role: agent, address: 192.0.2.2/30", func(*testing.T) {
-		c.awaitHealth("s1")
+		c.awaitHealth("s1") // a node is held only to the peers that it has just reached
 		c.run(1, "apply", "a1: .*; it is back on its earlier config", "stopped after 0 of 1 node")
 	})
 	c.step(t, "both are back", "common.yaml", "", "", func(*testing.T) {
