@@ -8,7 +8,7 @@ linters:
     lll:
       line-length: 120
     misspell:
-      ignore-rules: [enconding] # a typo that users make, and tests repeat
+      ignore-rules: [adress, enconding] # typos that users make, and tests repeat
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
   exclusions:

@@ -32,7 +32,7 @@ func loadSpec(file string, report *progress.Reporter) (_ *spec.Spec, baked plan.
 		if err := report.Check(p.Diagnostics); err != nil {
 			return nil, baked, err
 		}
-		disabled := func(name string) bool { return slices.Contains(p.K3s.Config.Disabled, name) }
+		disabled := func(name string) bool { return slices.Contains(p.K3s.Disabled, name) }
 		s.Components = slices.DeleteFunc(s.Components, disabled)
 	}
 	return s, baked, report.Check(distribution.Check(s))
@@ -41,7 +41,7 @@ func loadSpec(file string, report *progress.Reporter) (_ *spec.Spec, baked plan.
 // translateBaked translates a spec's config. That of an agent may leave it to each node to name the cluster.
 func translateBaked(baked plan.Source, m *manifest.Manifest) *plan.Plan {
 	p := config.Translate([]plan.Source{baked}, m)
-	if p.K3s.Config.Role != k3s.Agent || p.Diagnostics.Err() == nil {
+	if p.K3s.Role != k3s.Agent || p.Diagnostics.Err() == nil {
 		return p
 	}
 	join := fmt.Appendf(nil, "k3os: {server_url: '%s', token: unknown}", k3s.Of(m).JoinURL("server.invalid"))

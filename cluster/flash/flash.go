@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"kiln/cluster/file"
@@ -109,7 +110,7 @@ func (o Options) config(image *disk.Image) ([]byte, diag.List, error) {
 		return text, append(p.Diagnostics, p.CheckLogin(diag.Pos{File: o.Config})...), nil
 	}
 	p, err := o.Node.For(image)
-	found := append(p.Diagnostics, p.CheckLogin(o.Node.At)...)
+	found := slices.Concat(p.Diagnostics, p.CheckLogin(o.Node.At))
 	if n := o.Node.Node; n.Board != "" && !strings.EqualFold(n.Board, image.Manifest.Board) {
 		found.Errorf(o.Node.At, "%s has the board %s, and %s is for %s; flash that board's image",
 			n.Name, n.Board, o.Image, image.Manifest.Board)

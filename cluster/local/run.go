@@ -102,7 +102,7 @@ func (c *cluster) readInputs() (rootHash string, _ error) {
 	if err != nil {
 		return "", err
 	}
-	c.config, c.hasServer = text, c.Nodes > 1 || p.K3s.Config.Role != k3s.Agent
+	c.config, c.hasServer = text, c.Nodes > 1 || p.K3s.Role != k3s.Agent
 	return image.RootHash, c.report.Check(p.Diagnostics)
 }
 

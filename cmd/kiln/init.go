@@ -25,11 +25,12 @@ func newInitCommand() *cobra.Command {
 				return err
 			}
 			var written []string
-			if cluster.path != "" && len(args) > 0 {
+			switch {
+			case cluster.path != "" && len(args) > 0:
 				return cli.Usagef("give the folder in --cluster, as in --cluster DIR/%s", file.Default)
-			} else if cluster.path != "" {
+			case cluster.path != "":
 				written, err = file.Start(cluster.path, keys.Own())
-			} else {
+			default:
 				written, err = startProject(append(args, ".")[0], keys.Own())
 			}
 			if err != nil {

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// AddonsConfigMap, in kube-system, is where each server says what manifests it holds.
+// AddonsConfigMap is where, in kube-system, each server says what manifests it holds.
 const AddonsConfigMap = "kiln-addons"
 
 // ServerPrefix and a server's name are the key of its Holdings in the ConfigMap.

@@ -106,8 +106,8 @@ func (g generator) layer(file string, table []flags.Flag) k3s.Layer {
 	}
 	l := argsLayer(file, items...)
 	if g.IntN(4) == 0 {
-		l.Token = k3s.Value{g.pick("short", "0123"), at(file, 20)}
-		l.Labels = []k3s.Pair{{g.pick("a", "z"), g.pick("1", "3"), at(file, 21)}}
+		l.Token = k3s.Value{Text: g.pick("short", "0123"), At: at(file, 20)}
+		l.Labels = []k3s.Pair{{Key: g.pick("a", "z"), Value: g.pick("1", "3"), At: at(file, 21)}}
 	}
 	return l
 }

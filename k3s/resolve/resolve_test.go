@@ -74,7 +74,7 @@ write-kubeconfig-mode: "0644"
 
 func TestRole(t *testing.T) {
 	const url = "https://s:6443"
-	join := k3s.Layer{ServerURL: k3s.Value{url, at("j", 1)}, Token: k3s.Value{Text: "x", At: at("j", 2)}}
+	join := k3s.Layer{ServerURL: k3s.Value{Text: url, At: at("j", 1)}, Token: k3s.Value{Text: "x", At: at("j", 2)}}
 	for name, c := range map[string]struct {
 		layers []k3s.Layer
 		want   k3s.Role

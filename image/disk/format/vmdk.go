@@ -110,8 +110,8 @@ func VMDK(out *os.File, in io.Reader, diskSize int64) error {
 			if err := cmp.Or(err, packer.Close()); err != nil {
 				return err
 			}
-			marker := le.AppendUint32(le.AppendUint64(nil, uint64(start+int64(at))/sectorSize), uint32(packed.Len()))
-			record := append(marker, packed.Bytes()...)
+			record := le.AppendUint32(le.AppendUint64(nil, uint64(start+int64(at))/sectorSize), uint32(packed.Len()))
+			record = append(record, packed.Bytes()...)
 			content.Write(record)
 			le.PutUint32(table[at/grainSize*4:], w.add(record))
 		}

@@ -82,7 +82,7 @@ func (s *Store) flatten(ctx context.Context, image, arch string) (*tree.Tree, er
 		if _, err := r.gather(chosen); err != nil {
 			return err
 		}
-		var layered v1.Image = empty.Image
+		layered := empty.Image
 		for _, descriptor := range chosen.layers {
 			cached, _ := s.Cache.Get(descriptor.Digest.Hex)
 			layer, err := tarball.LayerFromFile(cached.Path)

@@ -19,7 +19,9 @@ import (
 )
 
 // Unknown is the value of a variable that exists but is not at hand. A template cannot even test it.
-var Unknown any = errors.New("unknown")
+var Unknown any = errUnknown
+
+var errUnknown = errors.New("unknown")
 
 // Fault says why a template cannot be filled in. Unlike gonja's errors, it quotes no value.
 type Fault struct {

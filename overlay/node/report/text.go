@@ -30,9 +30,10 @@ func line(heading, format string, args ...any) row {
 
 func (r row) String() string {
 	var b strings.Builder
+	heading := r.heading
 	for _, text := range r.lines {
-		fmt.Fprintf(&b, "%-*s%s\n", headingWidth, r.heading, text)
-		r.heading = ""
+		fmt.Fprintf(&b, "%-*s%s\n", headingWidth, heading, text)
+		heading = ""
 	}
 	return b.String()
 }
