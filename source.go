@@ -274,6 +274,7 @@ import "embed"
 //go:embed overlay/node/health/etcd.go
 //go:embed overlay/node/health/health.go
 //go:embed overlay/node/health/machine.go
+//go:embed overlay/node/health/memory.go
 //go:embed overlay/node/health/monitor.go
 //go:embed overlay/node/health/node.go
 //go:embed overlay/node/health/pods.go

@@ -38,6 +38,7 @@ func (m *Monitor) Latest(s Subject) *report.Health {
 
 // Run calls checked after each check, until ctx ends.
 func (m *Monitor) Run(ctx context.Context, checked func()) {
+	var last Subject
 	for pause := restPause; ctx.Err() == nil; {
 		m.wake.Sleep(ctx, pause)
 		s := m.subject.Load()
@@ -55,5 +56,9 @@ func (m *Monitor) Run(ctx context.Context, checked func()) {
 		}
 		// A daemon that allocates so little would keep what its start took for hours.
 		debug.FreeOSMemory()
+		if s.Running && *s != last { // k3s has come up, so the config has been dealt with
+			pageOutProgram()
+		}
+		last = *s
 	}
 }
