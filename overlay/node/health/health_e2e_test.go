@@ -5,6 +5,7 @@ package health
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -109,7 +110,7 @@ func TestHealthOfRealServers(t *testing.T) {
 	k3stest.Eventually(t, time.Minute, func() error {
 		err := client.Get(t.Context(), "/api/v1/pods?labelSelector=app%3Dweb", &pods)
 		if len(pods.Items) == 0 {
-			return fmt.Errorf("there is no pod: %v", err)
+			return errors.Join(errors.New("there is no pod"), err)
 		}
 		return nil
 	})
