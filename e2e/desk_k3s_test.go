@@ -53,6 +53,8 @@ func adoptedServers(t *testing.T, count int) (*operator, []*etcdServer) {
 	var servers []*etcdServer
 	for i := range count {
 		s := &etcdServer{Server: network.Server(fmt.Sprint("s", i+1)), t: t}
+		// A dead server's Node goes only when another leads k3s's controllers, by default after 45 s.
+		s.Env = []string{"CATTLE_ELECTION_LEASE_DURATION=15s", "CATTLE_ELECTION_RENEW_DEADLINE=13s"}
 		servers = append(servers, s)
 		key, private := sshtest.NewKey(t)
 		s.WriteFile(file.HostKeyFile, string(private))
@@ -211,8 +213,8 @@ func (s *etcdServer) register(through *etcdServer) {
   "terminationGracePeriodSeconds": 0, "containers": [{"name": "c", "image": "none"}]}}]}`
 	member := command(s.t, "cat", s.Path(s.config.DatastoreDir()+"/etcd/name"))
 	manifest := tempFile(s.t, "node.json", fmt.Sprintf(objects, s.Name, member, s.IP))
-	k3stest.Eventually(s.t, time.Minute, func() error {
-		_, err := through.Kubectl("apply", "-f", manifest)
+	k3stest.Eventually(s.t, 20*time.Second, func() error {
+		_, err := through.Kubectl("apply", "--validate=false", "-f", manifest)
 		return err
 	})
 }
