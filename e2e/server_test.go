@@ -178,7 +178,7 @@ func (n *node) applyLive(t *testing.T, c cluster) {
 func (n *node) checkScreens(t *testing.T) {
 	n.awaitReport("Health     Ready")
 	n.waitConsole(`Name +live\nHealth +Ready\n(?s:.*)\nlive login: `)
-	n.expect("sudo kiln-node status", "pods ready", "the first expires on")
+	n.expect("sudo kiln-node status", "web (apply)", "the first expires on")
 	// This file holds the characters of the video console.
 	const video = "sudo fold -w80 /dev/vcs1"
 	n.awaitEvent(video, "Health     Ready")

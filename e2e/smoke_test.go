@@ -34,6 +34,11 @@ func smoke(t *testing.T, board string) {
 	check(t, holds("node/smoke")(s.trySSH("node1", "kubectl get nodes -o name")))
 	s.watch("pod/probe", "condition=Ready")
 	s.awaitPage()
+	t.Run("the status counts the addon's pods", func(t *testing.T) {
+		eventually(t, "the count", bootTimeout, func() error {
+			return holds("hello (apply): applied, 1 of 1 pods ready")(s.trySSH("node1", "sudo kiln-node status"))
+		})
+	})
 	s.kubectl("exec", "probe", "--", "sh", "-c", "echo kept > /data/note && sync")
 	if classes := s.kubectl("get", "runtimeclasses", "-o", "name"); classes != "" {
 		t.Errorf("runtimes is disabled, but there are RuntimeClasses:\n%s", classes)
