@@ -68,12 +68,15 @@ func TestFromTheFirstReleaseAndBack(t *testing.T) {
 	s := newSite(t, "vm-amd64")
 	s.kiln = buildFirstRelease(t)
 	first := s.publish("1.0.0", "k3s: {source: build}\ncomponents: [local-storage, runtimes]\n", nil)
+	n := s.boot(first, firstReleaseConfig, vm.Options{})
+	n.waitSSH()
+
+	// These are built while k3s starts, which leaves the processor idle for much of the time.
 	s.kiln = kilnProgram()
 	withK3s := s.relabelK3s(first)
 	s.publish("2.0.0", withK3s("v1.35.2")+"components: [local-storage]\n", nil)
 	s.publish("3.0.0", withK3s("v1.36.1")+"components: [local-storage]\n", nil)
 
-	n := s.boot(first, firstReleaseConfig, vm.Options{})
 	o := &oldNode{site: s, n: n, c: n.cluster()}
 	o.c.waitReady("edge")
 	o.c.storeNote()
@@ -132,7 +135,9 @@ func (o *oldNode) panicOnTrial(t *testing.T) {
 	o.n.reboot("sudo reboot")
 	o.n.waitConsole(`kiln: starting edge 3\.0\.0`)
 	o.n.waitSSH()
-	// The trial may pass 30 s after this.
+	o.n.awaitReport("on trial")
+	o.n.expect("kiln-node status", "on trial", "v1.36.1")
+	// The trial may pass 30 s after this, so all that can be asked earlier has been.
 	o.n.await("the new k3s's API", readyTimeout, func() error {
 		_, err := o.n.try("until systemctl -q is-active k3s; do sleep 2; done")
 		return err
@@ -140,7 +145,6 @@ func (o *oldNode) panicOnTrial(t *testing.T) {
 	if o.write("on-trial") == nil {
 		t.Error("the API takes writes that a fallback would lose")
 	}
-	o.n.expect("kiln-node status", "on trial", "v1.36.1")
 	o.n.clearConsole()
 	o.n.run("sudo systemd-run --quiet sh -c 'sleep 1; echo c > /proc/sysrq-trigger'")
 	o.n.logOut()
