@@ -188,12 +188,11 @@ func TestEtcdIsRestoredOntoBlankDisks(t *testing.T) {
 	err := s.Restore(t.Context(), clusterbackup.Request{
 		File: old.file, Without: []string{"s2"}, Confirm: func(string) error { return nil },
 	})
-	if err == nil || !strings.Contains(err.Error(), "as it was") {
+	if s1.cutReset || err == nil || !strings.Contains(err.Error(), "as it was") {
 		t.Fatalf("with k3s killed in the midst: %v", err)
 	}
 	stillThere()
 
-	s1.cutReset = false
 	if err := s.restore(old.file); err != nil {
 		t.Fatal(err)
 	}

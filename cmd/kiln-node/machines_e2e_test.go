@@ -68,7 +68,7 @@ type realNode struct {
 	t      *testing.T
 	text   string
 	config *k3s.Config
-	// cutReset kills k3s while it restores a snapshot.
+	// cutReset kills k3s once, while it restores a snapshot.
 	cutReset bool
 }
 
@@ -147,7 +147,8 @@ func (n *realNode) output(_ context.Context, argv ...string) ([]byte, error) {
 	case argv[0] == "env":
 		n.Run(argv[slices.Index(argv, k3s.K3s.Program())+1:]...)
 		k3stest.Eventually(n.t, time.Minute, func() error {
-			if n.cutReset && strings.Contains(n.Log(), "restored snapshot") {
+			if n.cutReset && strings.Contains(n.Log(), "Starting etcd for new cluster") {
+				n.cutReset = false
 				n.Kill()
 			}
 			if n.Running() {

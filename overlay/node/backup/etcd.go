@@ -21,6 +21,7 @@ import (
 
 	"kiln/internal/backup"
 	"kiln/internal/kube"
+	"kiln/internal/store"
 	"kiln/k3s"
 	"kiln/k3s/logs"
 )
@@ -107,20 +108,27 @@ func copySnapshot(to io.Writer, stream io.Reader) error {
 }
 
 // restoreEtcd has k3s turn the incoming snapshot into a member's folder beside it.
-func (n *Node) restoreEtcd(ctx context.Context) error {
+func (n *Node) restoreEtcd(ctx context.Context, token string) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdTime)
 	defer cancel()
 	defer n.Progress.Start("making a new etcd of the snapshot", 0).End()
 	dir := n.Config.DatastoreDir() + "/" + incoming
-	scratch, token := dir+"/scratch", within(incoming, n.Config.ServerTokenFile())
-	log, err := n.Output(ctx, n.Config.RestoreCommand(scratch, dir+"/"+backup.EtcdSnapshot, token, n.Name)...)
+	scratch := dir + "/scratch"
+	inScratch := func(file string) string {
+		return path.Join(scratch, strings.TrimPrefix(file, path.Clean(n.Config.DataDir())))
+	}
+	// Unless the token is on its command line, k3s wants it in this place.
+	tokenFile := inScratch(n.Config.ServerTokenFile())
+	if err := store.Write(n.Root+tokenFile, []byte(token), 0o600); err != nil {
+		return err
+	}
+	log, err := n.Output(ctx, n.Config.RestoreCommand(scratch, dir+"/"+backup.EtcdSnapshot, tokenFile, n.Name)...)
 	if ctx.Err() != nil || !bytes.Contains(log, []byte(k3s.RestoreDone)) {
 		why := cmp.Or(logs.LastError(string(log), n.Config, n.Name), fmt.Sprint(cmp.Or(ctx.Err(), err, io.EOF)))
 		return errors.New("k3s cannot restore the snapshot: " + why)
 	}
 	for _, file := range n.Config.EtcdFiles() {
-		made := path.Join(scratch, strings.TrimPrefix(file, path.Clean(n.Config.DataDir())))
-		if err := os.Rename(n.Root+made, n.Root+within(incoming, file)); err != nil {
+		if err := os.Rename(n.Root+inScratch(file), n.Root+within(incoming, file)); err != nil {
 			return err
 		}
 	}

@@ -103,7 +103,7 @@ func (n *Node) Restore(ctx context.Context, r Request) error {
 	}
 	err := n.replace(ctx, incoming, prepare, func() error {
 		if d.Datastore == string(k3s.Etcd) {
-			return n.restoreEtcd(ctx)
+			return n.restoreEtcd(ctx, d.Token)
 		}
 		return nil
 	})
