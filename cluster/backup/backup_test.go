@@ -97,6 +97,7 @@ func (s *site) answer(command string, stdin io.Reader, answers map[string]answer
 		}
 	}
 	switch {
+	case words[2] == "show":
 	case words[1] == "systemctl":
 		s.changes = append(s.changes, words[2]) // on several servers at once
 	case !strings.Contains(command, "--dry-run"):
@@ -153,6 +154,13 @@ func TestRestore(t *testing.T) {
 		"it fails with nothing changed": {
 			answers: map[string]answer{"s1 restore --yes": refusal},
 			changes: "stop stop s1:restore start start", said: "s1: no room",
+		},
+		"a second try fails": {
+			answers: map[string]answer{
+				"s1 restore --yes":  refusal,
+				"s2 systemctl show": {stdout: "ActiveState=inactive\n"}, "s3 systemctl show": {stdout: "ActiveState=failed\n"},
+			},
+			changes: "stop stop s1:restore", said: "s1: no room",
 		},
 		"it fails later": {
 			answers: map[string]answer{"s1 restore --yes": {status: 1, stdout: "before-restore-1\n"}},

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -131,15 +132,20 @@ func (r *restore) check(ctx context.Context, without []string) error {
 // replace restores the first server while the others are stopped: they would go on as the old cluster.
 func (r *restore) replace(ctx context.Context) error {
 	defer r.Progress.Start("restoring on "+r.first.Name, 0).End()
-	systemctl := func(ctx context.Context, verb string) error {
-		return errors.Join(r.Each(ctx, r.servers, func(_ int, n *desk.Node) error {
+	systemctl := func(ctx context.Context, verb string, servers []*desk.Node) error {
+		return errors.Join(r.Each(ctx, servers, func(_ int, n *desk.Node) error {
 			if err := n.Conn.Run(ctx, remote.Command{Script: "systemctl " + verb + " " + r.unit}); err != nil {
 				return fmt.Errorf("%s: %w", n.Name, err)
 			}
 			return nil
 		})...)
 	}
-	err := systemctl(ctx, "stop")
+	// Those that an earlier try has stopped must stay so, as the first server may be restored already.
+	running := slices.DeleteFunc(slices.Clone(r.servers), func(n *desk.Node) bool {
+		state, err := n.Conn.Output(ctx, "systemctl show --property=ActiveState "+r.unit)
+		return err != nil || bytes.Contains(state, []byte("=inactive")) || bytes.Contains(state, []byte("=failed"))
+	})
+	err := systemctl(ctx, "stop", r.servers)
 	untouched := err != nil
 	var kept strings.Builder
 	if err == nil {
@@ -152,7 +158,7 @@ func (r *restore) replace(ctx context.Context) error {
 	r.noteKept(r.first, kept.String())
 	switch {
 	case untouched:
-		return errors.Join(err, systemctl(context.WithoutCancel(ctx), "start --no-block"))
+		return errors.Join(err, systemctl(context.WithoutCancel(ctx), "start --no-block", running))
 	case err != nil && len(r.servers) > 0:
 		// An interruption hides the error.
 		r.Progress.Warnf("k3s stays stopped on %s, with its data as it was; run the restore again",

@@ -157,6 +157,8 @@ func (n *realNode) output(_ context.Context, argv ...string) ([]byte, error) {
 			return nil
 		})
 		return []byte(n.Log()), nil
+	case argv[1] == "show":
+		return nil, nil
 	case argv[1] == "stop":
 		n.Kill() // the harder case: nothing is folded into the datastore first
 		return nil, nil

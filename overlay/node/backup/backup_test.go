@@ -189,6 +189,15 @@ func TestARefusedRestoreDoesNotStopK3s(t *testing.T) {
 	check(t, newServer(t, "now", "token: K10"+strings.Repeat("0", 64)+"::server:hunter2").restore(t, data))
 }
 
+func TestADatastoreThatIsAMountPointIsRefused(t *testing.T) {
+	s := newServer(t, "now", "")
+	data := s.backUp(t)
+	check(t, os.Symlink("/proc", s.Root+s.Config.EtcdFiles()[0]))
+	if err := s.restore(t, data); err == nil || !strings.Contains(err.Error(), "mount point") || len(s.calls) > 0 {
+		t.Errorf("got %v after %q", err, s.calls)
+	}
+}
+
 func TestK3sComesBackIfItCannotRestoreASnapshot(t *testing.T) {
 	s := newServer(t, "now", "cluster-init: true")
 	var data bytes.Buffer

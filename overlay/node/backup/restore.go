@@ -35,7 +35,7 @@ func (n *Node) Check(r io.Reader, keys []age.Identity) (backup.Description, erro
 }
 
 func (n *Node) check(r io.Reader, keys []age.Identity, take backup.Taker) (d backup.Description, err error) {
-	if err := n.holdsDatastore(); err != nil {
+	if err := cmp.Or(n.holdsDatastore(), n.movable()); err != nil {
 		return d, err
 	}
 	defer n.Progress.Start("checking the backup", 0).End()
@@ -141,7 +141,7 @@ func (n *Node) CanRejoin() error {
 		return errors.New("this server's config names no server to join, so it would start a new cluster; " +
 			"give it the URL of the restored one first")
 	}
-	return nil
+	return n.movable()
 }
 
 // Rejoin sets aside what ties the node to its cluster, and waits until it has joined as its config says.
@@ -184,7 +184,7 @@ func (n *Node) replace(ctx context.Context, source string, prepare, finish func(
 		return err
 	}
 	defer unlock()
-	if err := n.settle(); err != nil {
+	if err := cmp.Or(n.settle(), n.movable()); err != nil {
 		return err
 	}
 	if err := n.removeAll(n.folders(incoming)); err != nil {

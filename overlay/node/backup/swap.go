@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"kiln/internal/backup"
@@ -45,6 +46,17 @@ func within(folder, file string) string { return path.Join(path.Dir(file), folde
 
 // clusterFiles are k3s's, and the mark of a node that was taken out of the cluster as it was.
 func (n *Node) clusterFiles() []string { return append(n.Config.ClusterFiles(), change.RemovedFile) }
+
+// movable says which of them a rename would fail on, when it is too late to go back.
+func (n *Node) movable() error {
+	for _, file := range n.clusterFiles() {
+		if mounted, _ := mountinfo.Mounted(n.Root + file); mounted { // most do not exist
+			return fmt.Errorf("%s is a mount point, and cannot be set aside; mount that disk on %s instead",
+				file, path.Dir(file))
+		}
+	}
+	return nil
+}
 
 // folders returns the folders of that name beside the cluster's files.
 func (n *Node) folders(name string) (dirs []string) {
