@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -99,8 +100,16 @@ func TestAServerSaysThatItIsBlankUntilItHasJoined(t *testing.T) {
 	if _, err := os.Stat(n.Root + peers.BannerFile); err == nil {
 		t.Error("a member says that it is blank")
 	}
-	sshd, err := os.ReadFile("../files/etc/ssh/sshd_config")
+	sshd, err := os.ReadFile("../files/etc/ssh/sshd_config.d/50-kiln-peer.conf")
 	if err != nil || !strings.Contains(string(sshd), "Match User "+peers.User+"\n\tBanner "+peers.BannerFile+"\n") {
 		t.Errorf("sshd does not show the banner: %v", err)
+	}
+}
+
+// Within a Match block, an appended line would lose its effect, or like Port keep sshd from starting.
+func TestCommandsCanAppendToSSHDsConfig(t *testing.T) {
+	sshd, err := os.ReadFile("../files/etc/ssh/sshd_config")
+	if err != nil || regexp.MustCompile(`(?im)^\s*Match\b`).Match(sshd) {
+		t.Errorf("it ends in a Match block: %v", err)
 	}
 }

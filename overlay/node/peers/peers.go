@@ -17,7 +17,7 @@ import (
 	"kiln/internal/layout"
 )
 
-// The image's sshd_config names User and BannerFile too. Releases of kiln must agree on Banner.
+// The image's 50-kiln-peer.conf names User and BannerFile too. Releases of kiln must agree on Banner.
 const (
 	User       = "kiln-peer"
 	BannerFile = layout.RunDir + "/peer-banner"
