@@ -110,6 +110,8 @@ func (d *Daemon) setUp(ctx context.Context, watcher *fsnotify.Watcher) {
 	}
 	if err := configpart.Mount(d.boot.ConfigDevice); err != nil {
 		d.bootFaults.Add(diag.Pos{}, err)
+	} else if err := takeCarried(d.host.Root, writerTo(d.boot.ConfigDevice)); err != nil {
+		d.bootFaults.Add(diag.Pos{}, err)
 	}
 	if err := <-settled; err != nil {
 		log.Print(err)
