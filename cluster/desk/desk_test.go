@@ -96,6 +96,12 @@ func TestAddresses(t *testing.T) {
 	l.apply(Options{Names: []string{"a1"}}, false, "a1", `\+ .*Address=192.0.2.50/24`, "a1: done")
 }
 
+func TestTheFirstServerLeavesTheFile(t *testing.T) {
+	l := newLab(t, "s1", "s2", "s3").powerOn()
+	l.replace("cluster.yaml", "- {name: s1, role: server, address: 192.0.2.11/24}\n", "")
+	l.apply(Options{}, false, "s2 s3", `\+ k3s cluster-init: true`, `\+ k3s server: https://192.0.2.12:6443`)
+}
+
 func TestNotReadyGoesBack(t *testing.T) {
 	l := newLab(t, "s1").powerOn()
 	l.add("common.yaml", "k3s: {config: {node-label: [cni=broken]}}\n")
