@@ -62,7 +62,7 @@ func (o *operator) run(status int, line string, patterns ...string) string {
 // awaitHealth waits until each of these nodes has been seen Ready on the file's config.
 func (o *operator) awaitHealth(nodes ...string) {
 	o.t.Helper()
-	poll(o.t, "the nodes are Ready on the file's config", 5*time.Minute, time.Second, func() (err error) {
+	poll(o.t, "the nodes are Ready on the file's config", readyTimeout, time.Second, func() (err error) {
 		var status desk.Status
 		check(o.t, json.Unmarshal([]byte(o.run(0, "status --json "+strings.Join(nodes, " "))), &status))
 		nodes = nil
@@ -135,16 +135,39 @@ func (c *haCluster) step(t *testing.T, name, file, old, text string, run func(*t
 	writeFiles(t, c.operator.dir, c.files)
 }
 
-// wantPods asks from the agent, as only the VMs reach the virtual IP.
-func (c *haCluster) wantPods(t *testing.T, limits string) {
-	kubeconfig := c.run(0, "kubeconfig", `server: https://192\.0\.2\.10:6443`)
-	poll(t, "the nodes take "+limits+" pods", 3*time.Minute, 20*time.Second, func() error {
-		const get = "cat >kubeconfig && kubectl --kubeconfig kubeconfig get nodes -o 'jsonpath={..capacity.pods}'"
-		cmd := exec.Command("ssh", c.sshArgs("a1", get)...)
+func (c *haCluster) fetchKubeconfig() string {
+	return c.run(0, "kubeconfig", `server: https://192\.0\.2\.10:6443`)
+}
+
+// awaitAtVIP runs kubectl on the agent, as only the VMs reach the virtual IP.
+func (c *haCluster) awaitAtVIP(t *testing.T, kubeconfig, args, want string) {
+	t.Helper()
+	poll(t, "kubectl "+args, 3*time.Minute, 20*time.Second, func() error {
+		cmd := exec.Command("ssh", c.sshArgs("a1", "cat >kubeconfig && kubectl --kubeconfig kubeconfig "+args)...)
 		cmd.Stdin = strings.NewReader(kubeconfig)
 		out, err := cmd.CombinedOutput()
-		return holds(limits)(string(out), err)
+		return holds(want)(string(out), err)
 	})
+}
+
+func (c *haCluster) wantPods(t *testing.T, limits string) {
+	c.awaitAtVIP(t, c.fetchKubeconfig(), "get nodes -o 'jsonpath={..capacity.pods}'", limits)
+}
+
+// blank erases nodes, and waits until they have booted with new identities.
+func (c *haCluster) blank(t *testing.T, nodes ...string) {
+	old := map[string]string{}
+	for _, node := range nodes {
+		old[node] = c.ssh(node, "cat /etc/machine-id")
+		out, err := c.trySSH(node, "sudo kiln-node reset --yes")
+		t.Log(out, err) // the reboot may cut the connection
+	}
+	for _, node := range nodes {
+		poll(t, node+" is blank", readyTimeout, 15*time.Second, func() error {
+			_, err := c.trySSH(node, fmt.Sprintf("! grep -q %s /etc/machine-id && test -e /run/kiln/k3s/env", old[node]))
+			return err
+		})
+	}
 }
 
 // TestAClusterFromOneFile changes settings on two of the example's nodes, as a restart of k3s beside two more
@@ -177,19 +200,47 @@ func changeSettings(t *testing.T, c *haCluster) {
 		c.awaitHealth()
 		c.run(0, "apply", "s1, a1: no change")
 	})
+	c.step(t, "a scheduled backup", "common.yaml", "", "", func(t *testing.T) {
+		const script = "systemctl is-active kiln-backup.timer && sudo systemctl start kiln-backup && " +
+			"sudo ls /var/lib/kiln/backups"
+		check(t, holds(".tar.zst.age")(c.trySSH("s1", script)))
+	})
+	c.step(t, "a restore onto blank nodes", "common.yaml", "", "", func(t *testing.T) {
+		kubeconfig := c.fetchKubeconfig()
+		c.awaitAtVIP(t, kubeconfig, "create configmap old", "created")
+		backup := strings.TrimSpace(c.run(0, "backup -o "+t.TempDir()))
+		c.blank(t, "a1", "s1")
+		c.run(0, "restore --yes "+backup, "s1 keeps what it held")
+		c.awaitHealth()
+		c.awaitAtVIP(t, kubeconfig, "get configmap old -o name", "configmap/old")
+	})
 }
 
 func lookAtCluster(t *testing.T, c *haCluster) {
 	c.step(t, "a wrong address", "cluster.yaml", "192.0.2.12/24", "192.0.2.99/24", func(*testing.T) {
 		c.run(1, "apply", "s2: etcd knows it by its present address", "no node was changed")
 	})
-	c.step(t, "status", "common.yaml", "", "", func(*testing.T) {
-		c.run(0, "status", `s1 +server\S* +ha 1\.0\.0 +current .* 3/3 `, `a1 +agent +ha 1\.0\.0 +current`, `server\+vip`)
+	c.step(t, "status", "common.yaml", "", "", func(t *testing.T) {
+		// A busy member may miss one look.
+		table := regexp.MustCompile(`(?s)s1 +server\S* +ha 1\.0\.0 +current [^\n]* 3/3 .*a1 +agent +ha 1\.0\.0 +current`)
+		eventually(t, "the table", bootTimeout, func() error {
+			if out := c.run(0, "status"); !table.MatchString(out) || !strings.Contains(out, "server+vip") {
+				return fmt.Errorf("it is\n%s", out)
+			}
+			return nil
+		})
 	})
 	c.step(t, "kubeconfig", "common.yaml", "", "", func(t *testing.T) { c.wantPods(t, "110 110 110 110") })
 	c.step(t, "backup", "common.yaml", "", "", func(t *testing.T) {
 		// kiln has read it back before it gives it a name.
 		_, err := os.Stat(strings.TrimSpace(c.run(0, "backup -o "+t.TempDir())))
 		check(t, err)
+	})
+	c.step(t, "the first server is replaced", "common.yaml", "", "", func(t *testing.T) {
+		kubeconfig := c.fetchKubeconfig()
+		c.blank(t, "s1")
+		c.run(0, "remove s1", "s1 has left the cluster")
+		c.awaitHealth("s1")
+		c.awaitAtVIP(t, kubeconfig, "get nodes -o name", "node/a1\nnode/s1\nnode/s2\nnode/s3")
 	})
 }

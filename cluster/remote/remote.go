@@ -159,7 +159,8 @@ func (c Conn) explain(said string) *UnreachableError {
 	switch {
 	case wrongKey && c.HostKey != "" && (!c.Proxied || strings.Contains(said, c.alias())): // and not the jump host's
 		return &UnreachableError{fmt.Sprintf("the machine at %s has another host key than %s; correct the address, "+
-			"or flash the machine with --node %[2]s", c.Address, c.name), true}
+			"adopt a cluster that was set up without this file (kiln apply --adopt), "+
+			"or flash the machine with --node %[2]s, which erases it", c.Address, c.name), true}
 	case wrongKey:
 		said += "; log in once with ssh, to check the key and remember it"
 	case strings.Contains(said, "Permission denied"):

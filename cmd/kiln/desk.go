@@ -52,6 +52,10 @@ func (f *deskFlags) adopt(cmd *cobra.Command, save bool) (*desk.Cluster, *secret
 	if err != nil && !errors.Is(err, file.ErrNoSecrets) {
 		return nil, nil, err
 	}
+	if kept != nil {
+		progress.New(cmd.ErrOrStderr()).Warnf("%s exists, so nothing is adopted; if no real node was set up with it, "+
+			"delete it and the cluster file's secrets line, and run this again", c.SecretsPath())
+	}
 	cluster, err := desk.Open(cmd.Context(), c, kept, f.sshConfig)
 	if err != nil || kept != nil {
 		return cluster, keys, err
