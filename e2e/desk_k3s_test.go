@@ -14,6 +14,8 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -25,6 +27,7 @@ import (
 	"kiln/internal/kube"
 	"kiln/internal/layout"
 	"kiln/internal/store"
+	"kiln/internal/wait"
 	"kiln/k3s"
 	"kiln/overlay/config"
 	"kiln/overlay/config/plan"
@@ -108,6 +111,23 @@ func (s *etcdServer) restart() {
 	s.Run(append(s.config.Args, "--disable-agent")...) // a kubelet needs a machine of its own
 }
 
+// supervise restarts a k3s that ends, as systemd would, until stop is called. One does if it loses a lease.
+func supervise(servers []*etcdServer) (stop func()) {
+	ctx, cancel := context.WithCancel(servers[0].t.Context())
+	var group sync.WaitGroup
+	for _, s := range servers {
+		group.Go(func() {
+			for ; ctx.Err() == nil; wait.Sleep(ctx, 5*time.Second) {
+				if s.lock.Lock(); !s.Running() {
+					s.restart()
+				}
+				s.lock.Unlock()
+			}
+		})
+	}
+	return func() { cancel(); group.Wait() }
+}
+
 func (s *etcdServer) isReady() bool {
 	text, _ := os.ReadFile(s.Kubeconfig())
 	client, err := kube.Parse(s.Kubeconfig(), text, s.dial)
@@ -166,9 +186,11 @@ func (s *etcdServer) admits(user, password string) bool {
 }
 
 func TestAdoptAndRotate(t *testing.T) {
-	o, servers := adoptedServers(t, 2)
-	o.run(0, "apply", "s2: done")
-	o.run(0, "rotate", "s1: done", "s2: done")
+	o, servers := adoptedServers(t, 3)
+	stop := supervise(servers)
+	o.run(0, "apply", "s2: done", "s3: done")
+	o.run(0, "rotate", "s1: done", "s2: done", "s3: done")
+	stop()
 
 	// k3s minds a stale copy of its passwords only at the start after the one that has changed them.
 	s1, s2 := servers[0], servers[1]
@@ -176,6 +198,7 @@ func TestAdoptAndRotate(t *testing.T) {
 	old := command(t, "cat", certificate)
 	s1.Stop()
 	s2.Kill()
+	servers[2].Kill()
 	s1.Run("certificate", "rotate")
 	k3stest.Eventually(t, time.Minute, func() error {
 		if s1.Running() {
@@ -183,8 +206,9 @@ func TestAdoptAndRotate(t *testing.T) {
 		}
 		return holds("Successfully backed up")(s1.Log(), nil)
 	})
-	s1.restart()
-	s2.restart()
+	for _, s := range servers {
+		s.restart()
+	}
 	_, kept := o.open()
 	for _, s := range servers {
 		s.WaitReady()
@@ -243,12 +267,27 @@ func TestRemoveAndReplaceAServer(t *testing.T) {
 	s1.WaitReady()
 	readSecrets(t, []*k3stest.Server{s1.Server}, "before")
 
-	s3.register(s2)
-	o.run(1, "remove s3", "cannot drain it", "on-s3")
-	o.run(0, "remove s3 --force", "s3: draining", "s3: stopping k3s", "s3 has left the cluster")
-	if s3.Running() {
-		t.Error("k3s still runs on s3")
+	// Without a handover, the leader's removal stalls the API until the others end.
+	leader, other := s2, s3
+	if s3.lastTermLed() > s2.lastTermLed() {
+		leader, other = s3, s2
+	}
+	leader.register(other)
+	o.run(1, "remove "+leader.Name, "cannot drain it", "on-"+leader.Name)
+	o.run(0, "remove --force "+leader.Name, ": draining", ": stopping k3s", leader.Name+" has left the cluster")
+	if leader.Running() || !other.Running() || !s1.Running() {
+		t.Errorf("k3s should have stopped on %s, and only there", leader.Name)
+	}
+	if !strings.Contains(leader.Log(), "leadership transfer finished") {
+		t.Errorf("%s has not handed on the lead", leader.Name)
 	}
 	writeSecret(t, s1.Server, "after")
-	readSecrets(t, []*k3stest.Server{s2.Server}, "after")
+	readSecrets(t, []*k3stest.Server{other.Server}, "after")
+}
+
+func (s *etcdServer) lastTermLed() (term int) {
+	for _, match := range regexp.MustCompile(`became leader at term (\d+)`).FindAllStringSubmatch(s.Log(), -1) {
+		term, _ = strconv.Atoi(match[1]) // it has only digits
+	}
+	return term
 }

@@ -146,7 +146,7 @@ func (n *node) awaitOutcome(tried, running string) outcome {
 		}
 	}
 	ended := func(text string, err error) error {
-		status.Upgrade.Trial = nil
+		status.Upgrade.Trial, status.Upgrade.Last = nil, outcome{}
 		err = cmp.Or(err, json.Unmarshal([]byte(text), &status))
 		if err == nil && (status.Upgrade.Trial != nil || status.Upgrade.Last.Image != "edge "+tried) {
 			err = fmt.Errorf("the status is %s", text)

@@ -212,6 +212,13 @@ func TestACutRotationGoesOn(t *testing.T) {
 	l.apply(Options{}, false, "a1", "s1, a1: no change")
 }
 
+func TestTwoMembersOfEtcdAreNotRotated(t *testing.T) {
+	l := newLab(t, "s1", "s2").powerOn()
+	o := Options{Parallel: 1, Timeout: time.Minute, Poll: time.Millisecond, Plan: io.Discard}
+	err := l.open().Rotate(t.Context(), o, func() error { return errors.New("new tokens were made") })
+	l.expect(fmt.Sprint(err), "first add a third server")
+}
+
 func TestKubeconfig(t *testing.T) {
 	l := newLab(t, "s1", "s2").powerOn()
 	l.machines["s1"].off.Store(true)

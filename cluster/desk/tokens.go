@@ -72,6 +72,9 @@ func (c *Cluster) Rotate(ctx context.Context, o Options, save func() error) erro
 			return fmt.Errorf("every node must run k3s on the file's config, and these do not: %s; "+
 				"see kiln status, then run kiln apply or kiln remove", strings.Join(unfit, ", "))
 		}
+		if err := c.checkSpareMember(ctx); err != nil {
+			return err
+		}
 		c.Secrets.Token, c.Secrets.AgentToken, c.Secrets.Rotating = secrets.NewToken(), secrets.NewToken(), true
 		if err := save(); err != nil {
 			return err
@@ -101,4 +104,18 @@ func (c *Cluster) Rotate(ctx context.Context, o Options, save func() error) erro
 	}
 	c.Secrets.Rotating = false
 	return save()
+}
+
+// checkSpareMember refuses two members of etcd. While the first restarts, the second lacks a quorum and may end.
+// It cannot start on its old token, and the first would wait for it.
+func (c *Cluster) checkSpareMember(ctx context.Context) error {
+	servers := c.Servers()
+	if len(servers) != 2 {
+		return nil
+	}
+	running, err := servers[0].Running(ctx)
+	if err == nil && running.Config.Datastore() == k3s.Etcd {
+		return errors.New("a rotation could stop both of etcd's two members; first add a third server, or remove one")
+	}
+	return err
 }

@@ -59,9 +59,8 @@ func openEtcd(ctx context.Context, server *desk.Node, config *k3s.Config) (*etcd
 	return e, cmp.Or(caErr, certErr, keyErr, err)
 }
 
-func (e *etcd) call(ctx context.Context, verb, body string, answer any) error {
-	address := k3s.EtcdGateway + "/v3/cluster/member/" + verb
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, strings.NewReader(body))
+func (e *etcd) call(ctx context.Context, api, body string, answer any) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, k3s.EtcdGateway+"/v3/"+api, strings.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -82,7 +81,7 @@ func (e *etcd) call(ctx context.Context, verb, body string, answer any) error {
 // members needs no quorum.
 func (e *etcd) members(ctx context.Context) ([]member, error) {
 	var list struct{ Members []member }
-	err := e.call(ctx, "list", "{}", &list)
+	err := e.call(ctx, "cluster/member/list", "{}", &list)
 	return list.Members, err
 }
 
@@ -144,12 +143,26 @@ func checkQuorum(members []member, leaves func(member) bool) error {
 	return nil
 }
 
+// resign has the server's member hand the lead to another, if it has the lead.
+func (e *etcd) resign(ctx context.Context, to member) error {
+	var status struct {
+		Leader string
+		Header struct {
+			Own string `json:"member_id"`
+		}
+	}
+	if err := e.call(ctx, "maintenance/status", "{}", &status); err != nil || status.Leader != status.Header.Own {
+		return err
+	}
+	return e.call(ctx, "maintenance/transfer-leadership", fmt.Sprintf(`{"targetID": %q}`, to.ID), new(any))
+}
+
 // remove takes out the members for which leaves is true.
 func (e *etcd) remove(ctx context.Context, leaves func(member) bool) error {
 	members, err := e.members(ctx)
 	for _, m := range members {
 		if leaves(m) {
-			err = cmp.Or(err, e.call(ctx, "remove", fmt.Sprintf(`{"ID": %q}`, m.ID), new(any)))
+			err = cmp.Or(err, e.call(ctx, "cluster/member/remove", fmt.Sprintf(`{"ID": %q}`, m.ID), new(any)))
 		}
 	}
 	return err

@@ -33,9 +33,10 @@ type removal struct {
 	// machine is nil if the file does not list the node, and object if the cluster has no Node for it.
 	machine *desk.Node
 	object  *corev1.Node
-	// etcd is nil if the cluster has another datastore. leaving are the node's members.
-	etcd    *etcd
-	leaving []member
+	// etcd is nil if the cluster has another datastore. leaving are the node's members, and staying the others
+	// that are up and vote.
+	etcd             *etcd
+	leaving, staying []member
 }
 
 // Do takes out the node of that name, which need not be in the file any more. It can be run again.
@@ -94,6 +95,9 @@ func (r *removal) lookUp(ctx context.Context, server *desk.Node) error {
 			return err
 		}
 		r.leaving = slices.DeleteFunc(slices.Clone(members), func(m member) bool { return !r.isOwn(m) })
+		r.staying = slices.DeleteFunc(slices.Clone(members), func(m member) bool {
+			return r.isOwn(m) || !m.up || m.IsLearner
+		})
 		if err := checkQuorum(members, r.isOwn); err != nil {
 			return err
 		}
@@ -164,6 +168,13 @@ func (r *removal) isAlive(ctx context.Context, c *desk.Cluster) (bool, error) {
 func (r *removal) retire(ctx context.Context) error {
 	if r.isReady() {
 		if err := r.Evacuate(ctx, r.name); err != nil {
+			return err
+		}
+	}
+	// To remove the leader would stall the API for so long that the other servers lose their leases, and end.
+	if slices.ContainsFunc(r.leaving, func(m member) bool { return m.up && !m.IsLearner }) {
+		own := &etcd{r.machine, r.etcd.tls}
+		if err := r.Retry(ctx, func(ctx context.Context) error { return own.resign(ctx, r.staying[0]) }); err != nil {
 			return err
 		}
 	}
