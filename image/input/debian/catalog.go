@@ -77,10 +77,12 @@ type catalog struct {
 	index  *index
 	// demands are, by package, the dependencies that its version has been found to have to meet.
 	demands map[string][]dependency.Possibility
+	// early are taken first, as each has been found to take the place of another that would be chosen before it.
+	early []string
 }
 
 func newCatalog(pins []lock.Package, ix *index) (*catalog, error) {
-	c := &catalog{map[string]*candidate{}, ix, map[string][]dependency.Possibility{}}
+	c := &catalog{pinned: map[string]*candidate{}, index: ix, demands: map[string][]dependency.Possibility{}}
 	for _, pin := range pins {
 		parsed, err := newCandidate(pin)
 		if err != nil {

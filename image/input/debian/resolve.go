@@ -17,8 +17,8 @@ import (
 var (
 	// errNotPinned says that the pins alone do not meet a request.
 	errNotPinned = errors.New("a package is not pinned")
-	// errAgain says that a version was chosen before all demands on it were known.
-	errAgain = errors.New("a package needs another version")
+	// errAgain says that a package or its version was chosen before all demands on it were known.
+	errAgain = errors.New("a package needs another choice")
 )
 
 // need is one item of a package's dependencies: any of its choices will do.
@@ -64,7 +64,7 @@ func resolve(req Request, pins []lock.Package, ix *index) ([]lock.Package, error
 }
 
 func (r *resolver) run() error {
-	if err := r.takeNamed(r.req.Packages, true); err != nil {
+	if err := r.takeNamed(slices.Concat(r.req.Packages, r.early), true); err != nil {
 		return err
 	}
 	if err := r.takeNamed(r.req.Alone, false); err != nil {
@@ -77,9 +77,24 @@ func (r *resolver) run() error {
 	if err != nil {
 		return err
 	}
-	r.queue(&candidate{Package: lock.Package{Name: r.req.Set}}, needs.Relations)
+	for _, relation := range needs.Relations {
+		// Only the first choice is taken, or the pin of a package that the spec has dropped would bring that back.
+		if !slices.ContainsFunc(relation.Possibilities, r.met) {
+			by := &candidate{Package: lock.Package{Name: r.req.Set}}
+			r.firm = append(r.firm, need{by: by, choices: relation.Possibilities[:1]})
+		}
+	}
 	if err := r.meetAll(); err != nil {
 		return err
+	}
+	for _, c := range r.installed {
+		replaces := func(other *candidate) bool {
+			return c.conflictsWith(other) && c.satisfies(dependency.Possibility{Name: other.Name})
+		}
+		if slices.ContainsFunc(r.installed, replaces) && !slices.Contains(r.early, c.Name) {
+			r.early = append(r.early, c.Name)
+			return errAgain
+		}
 	}
 	for _, c := range r.installed {
 		if other := r.conflict(c); other != nil {

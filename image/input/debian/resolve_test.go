@@ -41,6 +41,9 @@ func TestResolve(t *testing.T) {
 		pkg{Name: "no-x32", Conflicts: "native:x32"},
 		pkg{Name: "no-amd64", Conflicts: "native:amd64"},
 		pkg{Name: "no-mawk", Conflicts: "mawk"},
+		pkg{Name: "lib"},
+		pkg{Name: "lib-krb5", Provides: "lib", Conflicts: "lib"},
+		pkg{Name: "server", Depends: "lib, lib-krb5"},
 	).archive()
 	for i, test := range []struct{ packages, alone, skip, needs, want, wantErr string }{
 		{packages: "pre", want: "libc=2.41-12+deb13u1 loop=1 pre=1"},
@@ -64,6 +67,8 @@ func TestResolve(t *testing.T) {
 		{packages: "script no-mawk", want: "gawk=1 no-mawk=1 script=1"},
 		{packages: "no-mawk", alone: "mawk", want: "mawk=1 no-mawk=1"},
 		{packages: "native no-x32", want: "native=1 no-x32=1"},
+		{packages: "server", want: "lib-krb5=1 server=1"},
+		{packages: "server lib", wantErr: "lib and lib-krb5 conflict"},
 		{packages: "native no-amd64", wantErr: "native and no-amd64 conflict"},
 		{packages: "chrony timesyncd", wantErr: "the packages chrony and timesyncd conflict"},
 		{packages: "needs-gawk no-gawk", wantErr: "the packages no-gawk and gawk conflict"},
@@ -101,6 +106,19 @@ func TestResolve(t *testing.T) {
 				t.Errorf("the pins alone give %v, %v", again, err)
 			}
 		})
+	}
+}
+
+func TestADroppedPackageDoesNotStayAsADefault(t *testing.T) {
+	a := newSite(t,
+		pkg{Name: "timesyncd", Provides: "time-daemon", Conflicts: "time-daemon"},
+		pkg{Name: "chrony", Provides: "time-daemon", Conflicts: "time-daemon"},
+	).archive()
+	for _, step := range []struct{ packages, want string }{{"chrony", "chrony"}, {"", "timesyncd"}} {
+		req := Request{Set: "root", Arch: "amd64", Packages: strings.Fields(step.packages), Needs: "timesyncd | time-daemon"}
+		if pins, err := a.Resolve(t.Context(), req); err != nil || len(pins) != 1 || pins[0].Name != step.want {
+			t.Errorf("with %q: got %v, %v; want %s", step.packages, pins, err, step.want)
+		}
 	}
 }
 
