@@ -35,3 +35,8 @@ func (m Member) Settings() map[string]string {
 	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
 	return settings
 }
+
+// JoinInstead returns the keys and values that make a server that would start etcd join another.
+func JoinInstead(url string) map[string]string {
+	return map[string]string{"server": url, "cluster-init": "false"}
+}

@@ -82,6 +82,9 @@ func TestABlankServerJoinsTheClusterThatExists(t *testing.T) {
 	if got := n.supervisor.Current.Config.JoinURL(); got != "https://s3:6443" {
 		t.Errorf("it joins %q", got)
 	}
+	if shown := n.shown().String(); strings.Contains(shown, "warning") {
+		t.Errorf("it finds fault with its own choice:\n%s", shown)
+	}
 }
 
 func TestAServerWithDataAsksNobody(t *testing.T) {
