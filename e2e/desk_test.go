@@ -127,11 +127,11 @@ func kubeletSetting(setting string) string {
 // step runs a subtest with old replaced by text in a file, and then restores the files.
 func (c *haCluster) step(t *testing.T, name, file, old, text string, run func(*testing.T)) {
 	t.Run(name, func(step *testing.T) {
-		c.operator.t = step
+		c.t = step
 		writeFiles(step, c.operator.dir, map[string]string{file: strings.Replace(c.files[file], old, text, 1)})
 		run(step)
 	})
-	c.operator.t = t
+	c.t = t
 	writeFiles(t, c.operator.dir, c.files)
 }
 

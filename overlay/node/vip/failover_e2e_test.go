@@ -72,9 +72,9 @@ func (c *cluster) others(m *machine) []*machine {
 	return slices.DeleteFunc(slices.Clone(c.servers), func(other *machine) bool { return other == m })
 }
 
-func (c *cluster) eventually(limit time.Duration, check func() error) time.Duration {
+func (c *cluster) eventually(limit time.Duration, check func() error) {
 	c.t.Helper()
-	return k3stest.Eventually(c.t, limit, func() error {
+	k3stest.Eventually(c.t, limit, func() error {
 		for m, on := range c.on {
 			if on && !m.Running() {
 				c.t.Logf("%s's k3s has exited, and starts again", m.Name)
@@ -211,7 +211,7 @@ func TestFailover(t *testing.T) {
 	stopped := holder
 	c.on[stopped] = false
 	var stopping sync.WaitGroup
-	holder = c.failOver("k3s stopped", holdTime, stopped, func() { stopping.Go(stopped.Stop) })
+	c.failOver("k3s stopped", holdTime, stopped, func() { stopping.Go(stopped.Stop) })
 	stopping.Wait()
 
 	for _, m := range c.servers {
