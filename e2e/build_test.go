@@ -67,7 +67,7 @@ func TestAnotherUserBuildsTheSameBytes(t *testing.T) {
 	command(t, "chown", "-R", "nobody", home)
 	command(t, "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups",
 		"env", "-C", home, "-u", "KILN_CACHE", "-u", "XDG_CACHE_HOME", "HOME="+home, "GOPATH="+home,
-		"GOMODCACHE="+home+"/GOMODCACHE", "GOCACHE="+home+"/GOCACHE",
+		"GOMODCACHE="+home+"/GOMODCACHE", "GOCACHE="+home+"/GOCACHE", "TMPDIR="+home,
 		"TZ=Asia/Tokyo", "GOMAXPROCS=7", "sh", "-c", "umask 077 && ./kiln build --locked --format "+formats)
 	got, want := command(t, "cat", home+"/dist/SHA256SUMS"), command(t, "cat", p.dir+"/SHA256SUMS")
 	if got != want || strings.Count(want, "\n") != 5 {
