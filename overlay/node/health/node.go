@@ -15,6 +15,7 @@ import (
 
 // checkAPI finds out whether the node is Ready. A server without a kubelet is, once its API is.
 func (c *check) checkAPI(ctx context.Context) {
+	c.PodsUnknown = c.Config.ServesAPI()
 	if c.Etcd != nil && !c.Etcd.Quorum {
 		c.Reason = "etcd has no quorum"
 		return
@@ -36,7 +37,8 @@ func (c *check) checkAPI(ctx context.Context) {
 		c.checkNode(ctx, client)
 	}
 	if c.Config.ServesAPI() {
-		if err := c.checkPods(ctx, client); err != nil {
+		err := c.checkPods(ctx, client)
+		if c.PodsUnknown = err != nil; c.PodsUnknown {
 			c.warnf("cannot count the addons' pods (%s); see kubectl get pods -A", cause(err))
 		}
 	}

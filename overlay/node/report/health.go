@@ -30,6 +30,8 @@ type Health struct {
 	Certificate *Certificate `json:"certificate,omitempty"`
 	// Pods has an entry for each addon or component with a workload. Only a server can tell.
 	Pods []Pods `json:"pods,omitempty"`
+	// PodsUnknown is set if a server could not count them.
+	PodsUnknown bool `json:"podsUnknown,omitempty"`
 	// LastBackup is zero if the node has made none.
 	LastBackup time.Time `json:"lastBackup,omitzero"`
 }
@@ -141,6 +143,9 @@ func (k K3s) faults() diag.List {
 
 // HealthyAddons counts the addons that are at rest and have all their pods ready. An agent knows of none.
 func (r Report) HealthyAddons() (healthy, all int) {
+	if r.Health != nil && r.Health.PodsUnknown {
+		return 0, len(r.Addons)
+	}
 	for _, a := range r.Addons {
 		if pods := r.pods(a.Name); !a.IsAmiss() && pods.Ready >= pods.Wanted {
 			healthy++

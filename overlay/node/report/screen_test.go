@@ -112,6 +112,15 @@ func TestScreenKeepsRemediesAndCountsTheRest(t *testing.T) {
 	}
 }
 
+func TestUncountedPodsAreNotHealthy(t *testing.T) {
+	r := Report{Addons: []status.Addon{{Name: "web", State: status.Applied}}, Health: &Health{}}
+	before, _ := r.HealthyAddons()
+	r.Health.PodsUnknown = true
+	if healthy, all := r.HealthyAddons(); before != 1 || healthy != 0 || all != 1 {
+		t.Errorf("%d of %d addons are healthy, and %d were before", healthy, all, before)
+	}
+}
+
 func TestVerdictAndRedraw(t *testing.T) {
 	for name, c := range map[string]struct {
 		change  func(*Report)
