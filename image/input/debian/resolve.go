@@ -88,21 +88,29 @@ func (r *resolver) run() error {
 		return err
 	}
 	for _, c := range r.installed {
-		replaces := func(other *candidate) bool {
-			return c.conflictsWith(other) && c.satisfies(dependency.Possibility{Name: other.Name})
-		}
-		if slices.ContainsFunc(r.installed, replaces) && !slices.Contains(r.early, c.Name) {
-			r.early = append(r.early, c.Name)
-			return errAgain
-		}
-	}
-	for _, c := range r.installed {
 		if other := r.conflict(c); other != nil {
+			if r.noteReplacement() {
+				return errAgain
+			}
 			return fmt.Errorf("the packages %s and %s conflict; remove the one that you added from packages, or what needs it",
 				c.Name, other.Name)
 		}
 	}
 	return nil
+}
+
+// noteReplacement adds to early a package that takes the place of another installed one, if one is left.
+func (r *resolver) noteReplacement() bool {
+	for _, c := range r.installed {
+		replaces := func(other *candidate) bool {
+			return c.conflictsWith(other) && c.satisfies(dependency.Possibility{Name: other.Name})
+		}
+		if slices.ContainsFunc(r.installed, replaces) && !slices.Contains(r.early, c.Name) {
+			r.early = append(r.early, c.Name)
+			return true
+		}
+	}
+	return false
 }
 
 // conflict returns an installed package that c cannot stand beside, or nil.
