@@ -23,6 +23,8 @@ import "embed"
 //go:embed internal/backup/schedule.go
 //go:embed internal/cli/cli.go
 //go:embed internal/diag/diag.go
+//go:embed internal/efivar/efivar.go
+//go:embed internal/efivar/write_linux.go
 //go:embed internal/fleet/addons.go
 //go:embed internal/fleet/fleet.go
 //go:embed internal/gpt/gpt.go
@@ -324,7 +326,6 @@ import "embed"
 //go:embed overlay/node/events.go
 //go:embed overlay/node/fallback.go
 //go:embed overlay/node/firmware/keys.go
-//go:embed overlay/node/firmware/variables.go
 //go:embed overlay/node/health.go
 //go:embed overlay/node/health/etcd.go
 //go:embed overlay/node/health/health.go

@@ -13,6 +13,7 @@ import (
 	"kiln/cluster/vm"
 	"kiln/image/disk/efisign"
 	"kiln/image/spec"
+	"kiln/internal/efivar"
 	"kiln/internal/layout"
 	"kiln/internal/secureboot"
 )
@@ -49,7 +50,7 @@ func (s *site) updateDBX(n *node) {
 	check(n.t, err)
 	revoked, err := secureboot.Generate("revoked")
 	check(n.t, err)
-	dbx := secureboot.Variable{Name: "dbx", GUID: secureboot.DB.GUID}
+	dbx := efivar.Variable{Name: "dbx", GUID: secureboot.DB.GUID}
 	write, err := efisign.Variable(dbx, secureboot.List(revoked.Cert.Raw), time.Now(), keys[0])
 	check(n.t, err)
 	n.write("/run/dbx", string([]byte{secureboot.Attributes, 0, 0, 0})+string(write))

@@ -3,16 +3,15 @@ package secureboot
 import (
 	"bytes"
 	"encoding/binary"
-	"io/fs"
 	"slices"
 
+	"kiln/internal/efivar"
 	"kiln/internal/gpt"
 )
 
 var le = binary.LittleEndian
 
 const (
-	globalGUID   = "8be4df61-93ca-11d2-aa0d-00e098032b8c"
 	databaseGUID = "d719b2cb-3d3a-4596-a3bc-dad00e67656f"
 	x509GUID     = "a5c059a1-94e4-4aa7-87b5-ab155c2bf072"
 	// A signature list starts with its type and three sizes: its own, its header's and each entry's.
@@ -22,36 +21,14 @@ const (
 	Attributes = 0x27
 )
 
-// Variable is a UEFI variable.
-type Variable struct{ Name, GUID string }
-
 // The variables that hold the firmware's keys.
 var (
-	DB  = Variable{"db", databaseGUID}
-	KEK = Variable{"KEK", globalGUID}
-	PK  = Variable{"PK", globalGUID}
+	DB  = efivar.Variable{Name: "db", GUID: databaseGUID}
+	KEK = efivar.Global("KEK")
+	PK  = efivar.Global("PK")
 	// Variables is the order to write them in: each is signed by a later one, and the last ends setup mode.
-	Variables = []Variable{DB, KEK, PK}
+	Variables = []efivar.Variable{DB, KEK, PK}
 )
-
-// File is the variable's name in efivarfs.
-func (v Variable) File() string { return v.Name + "-" + v.GUID }
-
-// Read returns nothing for a variable that is not there.
-func (v Variable) Read(efivars fs.FS) []byte {
-	data, _ := fs.ReadFile(efivars, v.File())
-	return data[min(4, len(data)):]
-}
-
-// Enforced reports whether the firmware has verified this boot.
-func Enforced(efivars fs.FS) bool { return isSet(efivars, "SecureBoot") }
-
-// InSetupMode reports whether the firmware would take any keys.
-func InSetupMode(efivars fs.FS) bool { return isSet(efivars, "SetupMode") }
-
-func isSet(efivars fs.FS, name string) bool {
-	return bytes.Equal(Variable{name, globalGUID}.Read(efivars), []byte{1})
-}
 
 // List returns certificates, given in DER, as the value of a key's variable.
 func List(certs ...[]byte) (list []byte) {
@@ -65,10 +42,10 @@ func List(certs ...[]byte) (list []byte) {
 	return list
 }
 
-// Certs returns the certificates in the variable, in DER.
-func (v Variable) Certs(efivars fs.FS) (certs [][]byte) {
+// Certs returns the certificates in the value of a key's variable, in DER.
+func Certs(list []byte) (certs [][]byte) {
 	kind, _ := gpt.ParseGUID(x509GUID) // a constant
-	for rest := v.Read(efivars); len(rest) >= listHeaderSize; {
+	for rest := list; len(rest) >= listHeaderSize; {
 		size, entry := int64(le.Uint32(rest[16:])), int64(le.Uint32(rest[24:]))
 		at := listHeaderSize + int64(le.Uint32(rest[20:]))
 		if size < at || size > int64(len(rest)) || entry < guidSize {

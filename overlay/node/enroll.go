@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 
+	"kiln/internal/efivar"
 	"kiln/internal/layout"
 	"kiln/overlay/boot/bootpart"
 	"kiln/overlay/node/firmware"
@@ -29,7 +30,7 @@ func (m Machine) Enroll(w io.Writer, confirm func() error) error {
 	}
 	var e *firmware.Enrolment
 	err = c.UseBoot(func(p bootpart.Partition) (err error) {
-		e, err = firmware.Below(m.Root).Prepare(p.Dir, image.Arch, layout.EntryName(boot.RootHash), image.SecureBoot)
+		e, err = firmware.Prepare(efivar.Below(m.Root), p.Dir, image.Arch, layout.EntryName(boot.RootHash), image.SecureBoot)
 		return err
 	})
 	switch {

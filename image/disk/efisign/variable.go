@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"kiln/internal/efivar"
 	"kiln/internal/gpt"
 	"kiln/internal/secureboot"
 )
@@ -15,15 +16,13 @@ const (
 
 // Variable returns a signed write of a variable, as an .auth file holds it. Firmware takes it only if its time
 // is later than that of the last.
-func Variable(v secureboot.Variable, value []byte, at time.Time, key secureboot.Key) ([]byte, error) {
+func Variable(v efivar.Variable, value []byte, at time.Time, key secureboot.Key) ([]byte, error) {
 	at = at.UTC()
 	stamp := le.AppendUint16(nil, uint16(at.Year()))
 	stamp = append(stamp, byte(at.Month()), byte(at.Day()), byte(at.Hour()), byte(at.Minute()), byte(at.Second()))
 	stamp = append(stamp, make([]byte, 9)...)
-	var name []byte
-	for _, letter := range v.Name {
-		name = le.AppendUint16(name, uint16(letter))
-	}
+	name := efivar.Wide(v.Name)
+	name = name[:len(name)-2]          // without the zero
 	vendor, _ := gpt.ParseGUID(v.GUID) // both are constants
 	kind, _ := gpt.ParseGUID(pkcs7GUID)
 	message := slices.Concat(name, vendor[:], le.AppendUint32(nil, secureboot.Attributes), stamp, value)

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"kiln/internal/efivar"
 	"kiln/internal/layout"
 )
 
@@ -27,9 +28,8 @@ var entryName = regexp.MustCompile(`kiln-[0-9a-f]{16}`)
 
 // Partition is a mounted boot partition.
 type Partition struct {
-	Dir string
-	// Variables is where efivarfs is mounted.
-	Variables string
+	Dir       string
+	Variables efivar.Dir
 	// BIOS means that the next boot is GRUB's.
 	BIOS bool
 	// Step, if it is set, is called after each write that has reached the disk.
@@ -59,7 +59,7 @@ func use(device string, flags uintptr, work func(Partition) error) error {
 	if err := unix.Mount(device, dir, "vfat", flags, "umask=0077,shortname=winnt"); err != nil {
 		return fmt.Errorf("cannot mount the boot partition %s: %w", device, err)
 	}
-	err = work(Partition{Dir: dir, Variables: "/sys/firmware/efi/efivars", BIOS: layout.UnderBIOS()})
+	err = work(Partition{Dir: dir, Variables: efivar.Machine, BIOS: layout.UnderBIOS()})
 	return errors.Join(err, unix.Unmount(dir, unix.MNT_DETACH))
 }
 

@@ -7,42 +7,31 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"os"
-	"path/filepath"
 	"slices"
 
+	"kiln/internal/efivar"
 	"kiln/internal/gpt"
-	"kiln/overlay/boot/kernel"
 )
 
-const (
-	oneShotName = "LoaderEntryOneShot"
-	loaderGUID  = "4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
+// variableFile is where U-Boot keeps UEFI variables, which it cannot store once Linux runs.
+const variableFile = "ubootefi.var"
 
-	// variableFile is where U-Boot keeps UEFI variables, which it cannot store once Linux runs.
-	variableFile = "ubootefi.var"
+var (
+	oneShot = efivar.Loader("LoaderEntryOneShot")
 	// volatileMark is set by a U-Boot that takes variables from Linux and then forgets them.
-	volatileMark = "RTStorageVolatile-b2ac5fc9-92b7-4acd-aeac-11e818c3130c"
+	volatileMark = efivar.Variable{Name: "RTStorageVolatile", GUID: "b2ac5fc9-92b7-4acd-aeac-11e818c3130c"}
 )
 
 var le = binary.LittleEndian
 
 // bootOnce sets the variable that systemd-boot reads, deletes and obeys.
 func (p Partition) bootOnce(entry string) error {
-	_, err := os.Stat(filepath.Join(p.Variables, volatileMark))
-	if err != nil && !p.has(variableFile) && p.setVariable(kernel.Wide(entry)) == nil {
+	keepsVariables := len(p.Variables.Get(volatileMark)) == 0 && !p.has(variableFile)
+	if keepsVariables && p.Variables.Set(oneShot, efivar.Wide(entry)) == nil {
 		return p.settle("ask for one boot")
 	}
 	old, _ := os.ReadFile(p.path(variableFile)) // U-Boot too starts afresh without it
-	return p.put(variableFile, string(withOneShot(old, kernel.Wide(entry))))
-}
-
-func (p Partition) setVariable(value []byte) error {
-	name := filepath.Join(p.Variables, oneShotName+"-"+loaderGUID)
-	// efivarfs makes a variable that exists immutable.
-	if old, _ := os.ReadFile(name); string(old) == kernel.VariableAttributes+string(value) {
-		return nil
-	}
-	return kernel.SetVariable(name, value)
+	return p.put(variableFile, string(withOneShot(old, efivar.Wide(entry))))
 }
 
 // The variable file's format is in chapter 5 of the Embedded Base Boot Requirements.
@@ -55,15 +44,15 @@ const (
 
 // withOneShot returns a variable file with the one-shot variable set, and all others kept.
 func withOneShot(file, value []byte) []byte {
-	guid, _ := gpt.ParseGUID(loaderGUID) // a constant
-	identity := slices.Concat(guid[:], kernel.Wide(oneShotName))
+	guid, _ := gpt.ParseGUID(oneShot.GUID) // a constant
+	identity := slices.Concat(guid[:], efivar.Wide(oneShot.Name))
 	var body []byte
 	for _, variable := range splitVariables(file) {
 		if !bytes.HasPrefix(variable[guidOffset:], identity) {
 			body = padded(append(body, variable...))
 		}
 	}
-	body = le.AppendUint64(append(le.AppendUint32(body, uint32(len(value))), kernel.VariableAttributes...), 0)
+	body = le.AppendUint64(le.AppendUint32(le.AppendUint32(body, uint32(len(value))), efivar.Lasting), 0)
 	body = padded(slices.Concat(body, identity, value))
 	header := le.AppendUint32([]byte(fileMagic), uint32(fileHeaderSize+len(body)))
 	header = le.AppendUint32(header, crc32.ChecksumIEEE(body))

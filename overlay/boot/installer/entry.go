@@ -6,11 +6,10 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 
+	"kiln/internal/efivar"
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
 	"kiln/internal/store"
@@ -20,82 +19,81 @@ import (
 
 // The formats here are those of the UEFI specification's chapters "Boot Manager" and "Device Path Protocol".
 const (
-	globalGUID = "8be4df61-93ca-11d2-aa0d-00e098032b8c"
 	entryTitle = "kiln"
-	// titleOffset is past the variable's attributes, the entry's flags and the length of its path.
-	titleOffset = 10
+	// titleOffset is past the entry's flags and the length of its path.
+	titleOffset = 6
 )
 
-var le = binary.LittleEndian
+var (
+	le        = binary.LittleEndian
+	bootOrder = efivar.Global("BootOrder")
+)
 
 // AddBootEntry has UEFI firmware start a boot partition before all else. Some firmware tries no disk that lacks
 // an entry, and most would go back to the installer.
 func AddBootEntry(boot *gpt.Partition) {
-	changeEntries(func(dir string) error { return addEntry(dir, boot) })
+	changeEntries(func(dir efivar.Dir) error { return addEntry(dir, boot) })
 }
 
 // MoveBootEntry has an installer's entry, if there is one, follow a partition that a first boot has given a new GUID.
 func MoveBootEntry(old gpt.GUID, boot *gpt.Partition) {
-	changeEntries(func(dir string) error { return moveEntry(dir, old, boot) })
+	changeEntries(func(dir efivar.Dir) error { return moveEntry(dir, old, boot) })
 }
 
-func changeEntries(change func(dir string) error) {
+func changeEntries(change func(dir efivar.Dir) error) {
 	if err := kernel.WriteVariables(change); err != nil {
 		console.Say("warning: cannot make a UEFI boot entry, so put the disk first in the firmware's boot order: %v", err)
 	}
 }
 
-func moveEntry(dir string, old gpt.GUID, boot *gpt.Partition) error {
+func moveEntry(dir efivar.Dir, old gpt.GUID, boot *gpt.Partition) error {
 	number, err := entryNumber(dir)
 	if err != nil {
 		return err
 	}
-	if option, _ := os.ReadFile(entryFile(dir, number)); !bytes.Contains(option, old[:]) {
+	if !bytes.Contains(dir.Get(entry(number)), old[:]) {
 		return nil
 	}
 	return addEntry(dir, boot)
 }
 
-func addEntry(dir string, boot *gpt.Partition) error {
+func addEntry(dir efivar.Dir, boot *gpt.Partition) error {
 	number, err := entryNumber(dir)
 	if err != nil {
 		return err
 	}
-	if err := kernel.SetVariable(entryFile(dir, number), loadOption(boot)); err != nil {
+	if err := dir.Set(entry(number), loadOption(boot)); err != nil {
 		return err
 	}
-	orderFile := filepath.Join(dir, "BootOrder-"+globalGUID)
-	old, err := os.ReadFile(orderFile)
-	if store.UnlessMissing(err) != nil {
+	old, err := dir.Read(bootOrder)
+	if err != nil {
 		return err
 	}
 	order := le.AppendUint16(nil, number)
-	for other := range slices.Chunk(old[min(len(kernel.VariableAttributes), len(old)):], 2) {
+	for other := range slices.Chunk(old, 2) {
 		if !bytes.Equal(other, order[:2]) {
 			order = append(order, other...)
 		}
 	}
-	return kernel.SetVariable(orderFile, order)
+	return dir.Set(bootOrder, order)
 }
 
-func entryFile(dir string, number uint16) string {
-	return filepath.Join(dir, fmt.Sprintf("Boot%04X-%s", number, globalGUID))
-}
+func entry(number uint16) efivar.Variable { return efivar.Global(fmt.Sprintf("Boot%04X", number)) }
 
 // entryNumber returns that of an earlier install's entry, so that they do not pile up, or else a free one.
-func entryNumber(dir string) (uint16, error) {
-	names, err := store.Names(dir)
+func entryNumber(dir efivar.Dir) (uint16, error) {
+	names, err := store.Names(string(dir))
 	if err != nil {
 		return 0, err
 	}
 	taken := map[uint16]bool{}
 	for _, name := range names {
 		var number uint16
-		if _, err := fmt.Sscanf(name, "Boot%04X-"+globalGUID, &number); err != nil {
+		if _, err := fmt.Sscanf(name, "Boot%04X-"+efivar.GlobalGUID, &number); err != nil {
 			continue
 		}
-		option, _ := os.ReadFile(filepath.Join(dir, name)) // one that cannot be read is another's
-		if bytes.HasPrefix(option[min(titleOffset, len(option)):], kernel.Wide(entryTitle)) {
+		option := dir.Get(entry(number)) // one that cannot be read is another's
+		if bytes.HasPrefix(option[min(titleOffset, len(option)):], efivar.Wide(entryTitle)) {
 			return number, nil
 		}
 		taken[number] = true
@@ -115,10 +113,10 @@ func loadOption(boot *gpt.Partition) []byte {
 	}
 	place := le.AppendUint32(nil, uint32(boot.Number))
 	place = le.AppendUint64(le.AppendUint64(place, uint64(boot.Start/gpt.SectorSize)), uint64(boot.Size/gpt.SectorSize))
-	loader := bytes.ReplaceAll(kernel.Wide(layout.LoaderPath(runtime.GOARCH)), []byte("/"), []byte(`\`))
+	loader := bytes.ReplaceAll(efivar.Wide(layout.LoaderPath(runtime.GOARCH)), []byte("/"), []byte(`\`))
 	path := slices.Concat(
 		node(media, hardDrive, slices.Concat(place, boot.ID[:], []byte{isGPT, isGPT})),
 		node(media, filePath, loader),
 		node(end, whole, nil))
-	return slices.Concat(le.AppendUint16(le.AppendUint32(nil, active), uint16(len(path))), kernel.Wide(entryTitle), path)
+	return slices.Concat(le.AppendUint16(le.AppendUint32(nil, active), uint16(len(path))), efivar.Wide(entryTitle), path)
 }

@@ -4,22 +4,21 @@ package installer
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
+	"kiln/internal/efivar"
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
 	"kiln/overlay/boot/disktest"
-	"kiln/overlay/boot/kernel"
 )
 
 func TestBootEntry(t *testing.T) {
-	dir := t.TempDir()
-	t.Setenv("EFIVARFS_PATH", dir+"/") // efibootmgr then reads no real firmware
+	dir := efivar.Dir(t.TempDir())
+	t.Setenv("EFIVARFS_PATH", string(dir)+"/") // efibootmgr then reads no real firmware
 	boot := disktest.Flashed(t, 8*gib, "one").Table().Find(layout.BootPartition)
 	must(t, moveEntry(dir, boot.ID, boot))
-	if files, err := os.ReadDir(dir); len(files) != 0 {
+	if files, err := os.ReadDir(string(dir)); len(files) != 0 {
 		t.Errorf("a disk that was flashed gets %v (%v)", files, err)
 	}
 	must(t, addEntry(dir, boot))
@@ -33,16 +32,16 @@ func TestBootEntry(t *testing.T) {
 	// The firmware's own entries, one of which has no place in the order.
 	other := strings.Replace(string(loadOption(boot)), "n\x00\x00\x00", "n\x002\x00\x00\x00", 1)
 	for _, number := range []uint16{0, 1, 0x1a} {
-		must(t, kernel.SetVariable(entryFile(dir, number), []byte(other)))
+		must(t, dir.Set(entry(number), []byte(other)))
 	}
-	must(t, kernel.SetVariable(filepath.Join(dir, "BootOrder-"+globalGUID), []byte{0x1a, 0, 0, 0}))
+	must(t, dir.Set(bootOrder, []byte{0x1a, 0, 0, 0}))
 	for range 2 {
 		boot.ID = gpt.RandomGUID()
 		must(t, addEntry(dir, boot))
 		wantText(t, disktest.Tool(t, "efibootmgr", "-v"), "BootOrder: 0002,001A,0000 Boot0000* kiln2", "Boot0001* kiln2",
 			"Boot0002* kiln HD(1,GPT,"+boot.ID.String(), "Boot001A* kiln2")
 	}
-	if files, err := os.ReadDir(dir); len(files) != 5 {
+	if files, err := os.ReadDir(string(dir)); len(files) != 5 {
 		t.Errorf("a second install leaves %v (%v)", files, err)
 	}
 }

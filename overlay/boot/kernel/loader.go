@@ -3,19 +3,13 @@
 package kernel
 
 import (
-	"io/fs"
-	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"kiln/internal/efivar"
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
-)
-
-const (
-	efivars    = "/sys/firmware/efi/efivars"
-	loaderGUID = "4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 )
 
 // Loader is what systemd-boot or GRUB says of this boot. It is zero without them, and where the firmware
@@ -39,7 +33,7 @@ func ReadLoader(d *Drivers) Loader {
 		return Loader{}
 	}
 	defer func() { _ = unix.Unmount(efivars, unix.MNT_DETACH) }() // systemd mounts it its own way
-	return readLoader(os.DirFS(efivars))
+	return readLoader(efivar.Machine)
 }
 
 func parseLoader(cmdline string) (l Loader) {
@@ -53,16 +47,14 @@ func parseLoader(cmdline string) (l Loader) {
 	return l
 }
 
-func readLoader(variables fs.FS) Loader {
-	// A variable is four bytes of attributes and then, in these, ASCII as UTF-16.
+func readLoader(variables efivar.Dir) Loader {
+	// These hold ASCII as UTF-16.
 	read := func(name string) string {
-		data, _ := fs.ReadFile(variables, name+"-"+loaderGUID)
-		return strings.ReplaceAll(string(data[min(4, len(data)):]), "\x00", "")
+		return strings.ReplaceAll(string(variables.Get(efivar.Loader(name))), "\x00", "")
 	}
 	id, _ := gpt.ParseGUID(read("LoaderDevicePartUUID"))
-	secure, _ := fs.ReadFile(variables, "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c")
 	return Loader{
 		Partition: id, Entry: read("LoaderEntrySelected"),
-		SecureBoot: len(secure) == 5 && secure[4] == 1, Measured: read("StubPcrKernelImage") != "",
+		SecureBoot: variables.SecureBoot(), Measured: read("StubPcrKernelImage") != "",
 	}
 }

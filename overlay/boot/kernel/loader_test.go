@@ -3,26 +3,31 @@
 package kernel
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
-	"testing/fstest"
 
+	"kiln/internal/efivar"
 	"kiln/internal/gpt"
 )
 
 func TestReadLoader(t *testing.T) {
-	variable := func(text string) *fstest.MapFile {
-		wide := strings.Join(strings.Split(text, ""), "\x00") + "\x00\x00\x00"
-		return &fstest.MapFile{Data: []byte("\x06\x00\x00\x00" + wide)}
-	}
 	want := Loader{Partition: gpt.RandomGUID(), Entry: "kiln-trial.conf", SecureBoot: true, Measured: true}
-	got := readLoader(fstest.MapFS{
-		"LoaderDevicePartUUID-" + loaderGUID:              variable(strings.ToUpper(want.Partition.String())),
-		"LoaderEntrySelected-" + loaderGUID:               variable(want.Entry),
-		"StubPcrKernelImage-" + loaderGUID:                variable("11"),
-		"SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c": {Data: []byte{6, 0, 0, 0, 1}},
-	})
-	if none := readLoader(fstest.MapFS{}); got != want || none != (Loader{}) {
+	dir := efivar.Dir(t.TempDir())
+	none := readLoader(dir)
+	const guid = "-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
+	for name, value := range map[string][]byte{
+		"LoaderDevicePartUUID" + guid:                     efivar.Wide(strings.ToUpper(want.Partition.String())),
+		"LoaderEntrySelected" + guid:                      efivar.Wide(want.Entry),
+		"StubPcrKernelImage" + guid:                       []byte("1\x001\x00\x00\x00"),
+		"SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c": {1},
+	} {
+		if err := os.WriteFile(filepath.Join(string(dir), name), append([]byte{6, 0, 0, 0}, value...), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got := readLoader(dir); got != want || none != (Loader{}) {
 		t.Errorf("the variables read as %v, want %v, and none as %v", got, want, none)
 	}
 }

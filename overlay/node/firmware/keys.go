@@ -1,5 +1,6 @@
 //go:build linux
 
+// Package firmware reads and changes the Secure Boot keys in a running node's UEFI firmware.
 package firmware
 
 import (
@@ -11,27 +12,27 @@ import (
 	"path/filepath"
 	"slices"
 
+	"kiln/internal/efivar"
 	"kiln/internal/layout"
 	"kiln/internal/secureboot"
 )
 
-func (s Variables) holds(v secureboot.Variable, cert []byte) bool {
-	return slices.ContainsFunc(v.Certs(os.DirFS(string(s))), func(held []byte) bool { return bytes.Equal(held, cert) })
+func holds(d efivar.Dir, v efivar.Variable, cert []byte) bool {
+	return slices.ContainsFunc(secureboot.Certs(d.Get(v)), func(held []byte) bool { return bytes.Equal(held, cert) })
 }
 
 // Signers returns the fingerprints of the certificates one of which must have signed an image, for the node to boot
 // and unlock it. They are nil if any image would do. Own are the running image's certificates.
-func (s Variables) Signers(own [][]byte, sealed bool) []string {
-	efivars := os.DirFS(string(s))
+func Signers(d efivar.Dir, own [][]byte, sealed bool) []string {
 	// Keys that were enrolled in this boot are enforced from the next.
-	enrolled := slices.ContainsFunc(own, func(cert []byte) bool { return s.holds(secureboot.PK, cert) })
-	if !secureboot.Enforced(efivars) && !enrolled {
+	enrolled := slices.ContainsFunc(own, func(cert []byte) bool { return holds(d, secureboot.PK, cert) })
+	if !d.SecureBoot() && !enrolled {
 		if sealed {
 			return secureboot.Fingerprints(own)
 		}
 		return nil
 	}
-	db := secureboot.DB.Certs(efivars)
+	db := secureboot.Certs(d.Get(secureboot.DB))
 	issued := slices.DeleteFunc(slices.Clone(own), func(cert []byte) bool {
 		return !slices.ContainsFunc(db, func(issuer []byte) bool { return isIssuer(issuer, cert) })
 	})
@@ -51,22 +52,22 @@ var ErrEnrolled = errors.New("the firmware already holds this image's key")
 type Enrolment struct {
 	// Rotates is false for firmware in setup mode.
 	Rotates   bool
-	variables Variables
-	writes    map[secureboot.Variable][]byte
+	variables efivar.Dir
+	writes    map[efivar.Variable][]byte
 }
 
 // Prepare reads an enrolment from the boot partition at dir, whose default entry is that of an image with these
 // certificates. It refuses one after which the machine would not boot.
-func (s Variables) Prepare(dir, arch, entry string, certs [][]byte) (*Enrolment, error) {
-	e := &Enrolment{variables: s, writes: map[secureboot.Variable][]byte{}}
+func Prepare(d efivar.Dir, dir, arch, entry string, certs [][]byte) (*Enrolment, error) {
+	e := &Enrolment{variables: d, writes: map[efivar.Variable][]byte{}}
 	folder := layout.ImageKeys
 	switch {
 	case len(certs) == 0:
 		return nil, errors.New("this image is not signed; upgrade to one from a spec with signing.secureBoot")
-	case secureboot.InSetupMode(os.DirFS(string(s))):
-	case s.holds(secureboot.PK, certs[0]):
+	case d.SetupMode():
+	case holds(d, secureboot.PK, certs[0]):
 		return nil, ErrEnrolled
-	case len(certs) > 1 && s.holds(secureboot.PK, certs[1]):
+	case len(certs) > 1 && holds(d, secureboot.PK, certs[1]):
 		e.Rotates, folder = true, layout.RotationKeys
 	default:
 		return nil, errors.New("the firmware holds other keys, or has no Secure Boot; " +
@@ -94,7 +95,7 @@ func (s Variables) Prepare(dir, arch, entry string, certs [][]byte) (*Enrolment,
 			return nil, err
 		}
 		// Firmware refuses a write that it has had, as before a power cut.
-		if held := s.Get(v); len(held) == 0 || !bytes.HasSuffix(write, held) || !s.holds(v, certs[0]) {
+		if held := d.Get(v); len(held) == 0 || !bytes.HasSuffix(write, held) || !holds(d, v, certs[0]) {
 			e.writes[v] = write
 		}
 	}
@@ -105,7 +106,7 @@ func (s Variables) Prepare(dir, arch, entry string, certs [][]byte) (*Enrolment,
 func (e *Enrolment) Write() error {
 	for _, v := range secureboot.Variables {
 		if write := e.writes[v]; write != nil {
-			if err := e.variables.write(v, secureboot.Attributes, write); err != nil {
+			if err := e.variables.Write(v, secureboot.Attributes, write); err != nil {
 				return err
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"kiln/internal/efivar"
 	"kiln/internal/layout"
 	"kiln/internal/secureboot"
 	"kiln/internal/store"
@@ -16,14 +17,13 @@ import (
 var (
 	oldCert, newCert, vendorCert = []byte("old certificate"), []byte("new certificate"), []byte("a vendor's")
 
-	secureBoot = secureboot.Variable{Name: "SecureBoot", GUID: secureboot.PK.GUID}
-	setupMode  = secureboot.Variable{Name: "SetupMode", GUID: secureboot.PK.GUID}
+	secureBoot, setupMode = efivar.Global("SecureBoot"), efivar.Global("SetupMode")
 )
 
-type values = map[secureboot.Variable][]byte
+type values = map[efivar.Variable][]byte
 
-func firmwareWith(t *testing.T, given values) Variables {
-	s := Variables(t.TempDir())
+func firmwareWith(t *testing.T, given values) efivar.Dir {
+	s := efivar.Dir(t.TempDir())
 	for v, value := range given {
 		if err := s.Set(v, value); err != nil {
 			t.Fatal(err)
@@ -47,7 +47,8 @@ func TestSigners(t *testing.T) {
 		"just enrolled":     {values{secureBoot: {0}, secureboot.PK: old, secureboot.DB: old}, false, own[1:]},
 		"a list cut short":  {values{secureBoot: {1}, secureboot.DB: both[:len(both)-1]}, false, own[1:]},
 	} {
-		if got := firmwareWith(t, c.values).Signers(own, c.sealed); !slices.Equal(got, secureboot.Fingerprints(c.want)) {
+		got := Signers(firmwareWith(t, c.values), own, c.sealed)
+		if !slices.Equal(got, secureboot.Fingerprints(c.want)) {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}
@@ -68,7 +69,7 @@ func TestPrepare(t *testing.T) {
 		put(layout.RotationKeys+"/"+v.Name+".auth", "by the old"+string(next))
 	}
 	prepare := func(given values) string {
-		e, err := firmwareWith(t, given).Prepare(dir, "amd64", "entry", certs)
+		e, err := Prepare(firmwareWith(t, given), dir, "amd64", "entry", certs)
 		if err != nil {
 			return err.Error()
 		}

@@ -12,12 +12,11 @@ import (
 	"os"
 	"path/filepath"
 
+	"kiln/internal/efivar"
 	"kiln/internal/gpt"
 	"kiln/internal/layout"
-	"kiln/internal/secureboot"
 	"kiln/internal/store"
 	"kiln/overlay/node/configpart"
-	"kiln/overlay/node/firmware"
 	"kiln/overlay/node/sources"
 )
 
@@ -29,7 +28,7 @@ const (
 )
 
 // carriedKey opens carriedName. It lies in the firmware, so the disk alone never has both.
-var carriedKey = secureboot.Variable{Name: "KilnReset", GUID: "6f3c1b0e-8a57-4d29-b1e4-52c97d0a3f68"}
+var carriedKey = efivar.Variable{Name: "KilnReset", GUID: "6f3c1b0e-8a57-4d29-b1e4-52c97d0a3f68"}
 
 // carried is what a reset keeps. The gate stays closed, or what somebody has planted would be the first config.
 type carried struct {
@@ -81,7 +80,7 @@ func carry(root string, to configpart.Partition, applied *sources.Applied) error
 	if err := store.Write(root+resettingFile, nil, 0o600); err != nil {
 		return err
 	}
-	if err := firmware.Below(root).Set(carriedKey, key); err != nil {
+	if err := efivar.Below(root).Set(carriedKey, key); err != nil {
 		return err
 	}
 	return to.Write(carriedName, box.Seal(nil, nil, text, nil))
@@ -112,7 +111,7 @@ func Resume(root string, from configpart.Partition, g *Gate) error {
 	if _, err := os.Stat(root + resettingFile); err == nil {
 		return nil
 	}
-	variables, file := firmware.Below(root), filepath.Join(from.Dir, carriedName)
+	variables, file := efivar.Below(root), filepath.Join(from.Dir, carriedName)
 	if _, absent := os.Stat(file); absent == nil {
 		if !g.IsClosed() {
 			c, err := open(file, variables.Get(carriedKey))

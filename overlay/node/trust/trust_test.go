@@ -13,11 +13,11 @@ import (
 	"testing"
 	"time"
 
+	"kiln/internal/efivar"
 	"kiln/internal/layout"
 	"kiln/internal/secureboot"
 	"kiln/internal/store"
 	"kiln/overlay/node/configpart"
-	"kiln/overlay/node/firmware"
 	"kiln/overlay/node/sources"
 )
 
@@ -45,7 +45,7 @@ type node struct {
 
 func newNode(t *testing.T) node {
 	n := node{t, t.TempDir(), configpart.Partition{Dir: t.TempDir()}}
-	must(t, os.MkdirAll(string(firmware.Below(n.root)), 0o700))
+	must(t, os.MkdirAll(string(efivar.Below(n.root)), 0o700))
 	return n
 }
 
@@ -201,7 +201,7 @@ func TestAResetKeepsTheConfigSecretAndTheGateClosed(t *testing.T) {
 	expectRest := func(n node) {
 		t.Helper()
 		n.expect(n.root+layout.DataSourceDir, files{"seeds.json": "token: drive"})
-		n.expect(string(firmware.Below(n.root)), nil)
+		n.expect(string(efivar.Below(n.root)), nil)
 		if _, err := os.Stat(filepath.Join(n.partition.Dir, carriedName)); err == nil {
 			t.Error("the carried config stays on the partition")
 		}

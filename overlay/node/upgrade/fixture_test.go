@@ -18,6 +18,7 @@ import (
 	"strings"
 	"testing"
 
+	"kiln/internal/efivar"
 	"kiln/internal/layout"
 	"kiln/internal/update"
 	"kiln/internal/verity"
@@ -225,7 +226,8 @@ func (m *machine) boot() *Node {
 			m.step(what)
 		}
 	}
-	boot := bootpart.Partition{Dir: m.path("boot"), Variables: m.path("variables"), BIOS: m.bios, Step: step}
+	variables := efivar.Dir(m.path("variables"))
+	boot := bootpart.Partition{Dir: m.path("boot"), Variables: variables, BIOS: m.bios, Step: step}
 	access := func(work func(bootpart.Partition) error) error { return work(boot) }
 	m.init = bootpart.Start{Trial: layout.ParseTrial(line), Selected: selected}
 	must(m.t, m.init.Begin(layout.EntryName(cmdline.Root.RootHash), access, access))
