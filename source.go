@@ -397,6 +397,7 @@ import "embed"
 //go:embed overlay/node/upgrade.go
 //go:embed overlay/node/upgrade/command.go
 //go:embed overlay/node/upgrade/datastore.go
+//go:embed overlay/node/upgrade/fence.go
 //go:embed overlay/node/upgrade/guard.go
 //go:embed overlay/node/upgrade/hold.go
 //go:embed overlay/node/upgrade/judge.go

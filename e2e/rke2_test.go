@@ -18,8 +18,7 @@ import (
 	nodereport "kiln/overlay/node/report"
 )
 
-const rke2Spec = `name: rke2
-rke2: {source: file, path: %q}
+const rke2Spec = `rke2: {source: file, path: %q}
 components: [canal]
 addons: [{name: site, manifests: [site.yaml], mode: enforce}]
 `
@@ -56,6 +55,8 @@ rke2:
       - kube-scheduler-liveness-period-seconds=600,kube-scheduler-readiness-failure-threshold=10
       - kube-controller-manager-liveness-period-seconds=600,etcd-liveness-period-seconds=600
       - cloud-controller-manager-liveness-period-seconds=600,kube-proxy-liveness-period-seconds=600
+  registries: {mirrors: {registry.example: {endpoint: ['http://10.0.2.100']}}}
+upgrade: {deadline: 30m}
 runcmd:
   - curl -sfL https://get.rke2.io | sh -
   - systemctl enable --now rke2-server.service
@@ -74,11 +75,10 @@ func TestRKE2(t *testing.T) {
 	if program := os.Getenv("KILN_TEST_K3S"); program != "" {
 		_ = os.Symlink(program, kubectlProgram()) // an earlier test may have put one there
 	}
-	image := build(t, map[string]string{"kiln.yaml": fmt.Sprintf(rke2Spec, release), "site.yaml": rke2Addon})
-	n := boot(t, machine{
-		Image: image, Options: vm.Options{Distribution: k3s.RKE2, MemoryMiB: 4096},
-		Files: map[string]string{"user-data": rke2Config},
-	})
+	s, spec := newSite(t, "vm-amd64"), fmt.Sprintf(rke2Spec, release)
+	image := s.publish("1.0.0", spec, map[string]string{"site.yaml": rke2Addon})
+	s.publish("2.0.0", spec, map[string]string{"site.yaml": strings.Replace(rke2Addon, "hello", "welcome", 1)})
+	n := s.boot(image, rke2Config, vm.Options{Distribution: k3s.RKE2, MemoryMiB: 4096})
 	const (
 		edit = "/var/lib/kiln/config.d/edit.yaml"
 		// A change to the scheduler leaves the API running, which emulation takes minutes to start.
@@ -138,6 +138,22 @@ func TestRKE2(t *testing.T) {
 			t.Fatal(err)
 		}
 		check(t, holds("a2VwdA==")(n.try("kubectl get secret note -o 'jsonpath={.data.a}'")))
+	})
+	n.step("an upgrade, whose trial takes no write", func(t *testing.T) {
+		const write = "sudo kubectl --kubeconfig /var/copy.yaml create configmap "
+		n.run("sudo cp " + k3s.RKE2.Kubeconfig() + " /var/copy.yaml && " + write + "before")
+		s.stage(n, "2.0.0")
+		n.reboot("sudo reboot")
+		n.waitSSH()
+		n.await("the trial's API", readyTimeout, func() error { return holds("127.0.0.1:6443")(n.try("ss -Hltn")) })
+		n.expect("! "+write+"during 2>&1", "refused")
+		n.expect("! sudo systemd-run -qP "+write+"during 2>&1", "refused")
+		if last := n.awaitOutcome("2.0.0", "2.0.0"); last.Result != "good" {
+			t.Fatalf("the trial's outcome is %+v", last)
+		}
+		c.await("the new addon", "welcome", inSystem("get", "configmap", "site", "-o", "jsonpath={.data}")...)
+		c.kubectl("get", "configmap", "before")
+		n.run(write + "after")
 	})
 	n.powerOff()
 	if _, busy, found := strings.Cut(n.console(), "Failed unmounting"); found {

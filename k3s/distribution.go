@@ -36,6 +36,10 @@ type Distribution struct {
 	RoleUnits map[string]Role
 	// APIPort is where a server's API listens by default, and JoinPort where other nodes join it.
 	APIPort, JoinPort int
+	// FixedAPIPort says that no setting moves the API from APIPort.
+	FixedAPIPort bool
+	// EtcdByDefault says that a lone server runs etcd unasked.
+	EtcdByDefault bool
 	// EnvPrefix starts the names of its environment variables.
 	EnvPrefix string
 	// NodeArgsAnnotation is where it shows its settings on its Node object, with secrets masked.

@@ -31,7 +31,7 @@ const (
 
 // Datastore returns the one that the settings ask for. A server that once ran etcd keeps it regardless.
 func (c *Config) Datastore() Datastore {
-	etcdByDefault := !c.Distribution().HasFlag("cluster-init")
+	etcdByDefault := c.Distribution().EtcdByDefault
 	switch {
 	case c.Role != Server:
 		return NoDatastore

@@ -15,6 +15,8 @@ var RKE2 = &Distribution{
 	RoleUnits:          map[string]Role{"rke2-server.service": Server, "rke2-agent.service": Agent},
 	APIPort:            6443,
 	JoinPort:           9345,
+	FixedAPIPort:       true,
+	EtcdByDefault:      true,
 	EnvPrefix:          "RKE2_",
 	NodeArgsAnnotation: "rke2.io/node-args",
 	PinLabel:           "io.cattle.rke2.pinned",

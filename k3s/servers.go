@@ -3,6 +3,7 @@ package k3s
 import (
 	"cmp"
 	"encoding/json"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,12 +16,8 @@ import (
 // moves to a port that only kubeconfig names, while pods and agents are still told the usual one.
 // Where the port is fixed, the API listens on loopback alone.
 func (c *Config) SecludedFlags(kubeconfig string) []string {
-	if !c.Distribution().MovesAPI() {
-		loopback := "127.0.0.1"
-		if strings.Contains(c.Ranges("service-cidr")[0], ":") {
-			loopback = "::1"
-		}
-		return []string{"--kube-apiserver-arg=bind-address=" + loopback, "--write-kubeconfig=" + kubeconfig}
+	if c.Distribution().FixedAPIPort {
+		return []string{"--kube-apiserver-arg=bind-address=" + c.Loopback().String(), "--write-kubeconfig=" + kubeconfig}
 	}
 	port, _ := strconv.Atoi(c.Value("https-listen-port")) // k3s has accepted it
 	return []string{
@@ -31,8 +28,13 @@ func (c *Config) SecludedFlags(kubeconfig string) []string {
 	}
 }
 
-// MovesAPI reports whether SecludedFlags also take the API from the clients on the server itself.
-func (d *Distribution) MovesAPI() bool { return d.HasFlag("https-listen-port") }
+// Loopback is the address at which a server's own parts reach its API.
+func (c *Config) Loopback() netip.Addr {
+	if strings.Contains(c.Ranges("service-cidr")[0], ":") {
+		return netip.IPv6Loopback()
+	}
+	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}
 
 // alike are the flags that k3s calls critical: a server that differs in one cannot join. The list is
 // k3s's CriticalControlArgs, less the flags of components.

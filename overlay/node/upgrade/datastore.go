@@ -100,7 +100,10 @@ func (n *Node) Rehearse(config *k3s.Config) (flags []string, _ error) {
 	}
 	// Where the API stays on loopback, kubectl on the node gets no kubeconfig to reach it by.
 	shown := kubeconfig
-	if !config.Distribution().MovesAPI() {
+	if config.Distribution().FixedAPIPort {
+		if err := fence(config, "-I"); err != nil {
+			return nil, err
+		}
 		shown = filepath.Join(n.rehearsalDir(), "closed")
 		if err := os.WriteFile(shown, []byte("# The API is closed during the trial of an image.\n"), 0o600); err != nil {
 			return nil, err
@@ -157,6 +160,9 @@ func (n *Node) endRehearsal(config *k3s.Config, kubeconfig string) error {
 		if notMounted := errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT); err != nil && !notMounted {
 			return fmt.Errorf("cannot unmount %s: %w", target, err)
 		}
+	}
+	if config.Distribution().FixedAPIPort {
+		_ = fence(config, "-D") // a start that failed may not have got so far
 	}
 	return os.RemoveAll(n.rehearsalDir())
 }
