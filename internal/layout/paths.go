@@ -67,10 +67,11 @@ type Boot struct {
 	SlotDevice string `json:"slotDevice"`
 	IdleDevice string `json:"idleDevice"`
 	IdleSize   int64  `json:"idleSize"`
-	// Sealed means that the state is encrypted, and that the node unlocks it by itself.
-	Sealed     bool       `json:"sealed,omitempty"`
 	Encryption Encryption `json:"encryption,omitzero"`
 }
+
+// Sealed reports whether the state is encrypted. The node unlocks it by itself.
+func (b Boot) Sealed() bool { return b.Encryption.Protection != "" && b.Encryption.Protection != Plain }
 
 // RestoreJournal exists while a restore is swapping a cluster's files.
 const RestoreJournal = StateDir + "/restore.json"

@@ -155,7 +155,7 @@ func prepareRoot(d *disk, cmdline layout.Cmdline, lock *stateLock) error {
 	if err := d.mountState(lock); err != nil {
 		return err
 	}
-	boot.Sealed, boot.Encryption = lock.left.Protection != layout.Plain, lock.left
+	boot.Encryption = lock.left
 	if info, err := os.Stat(layout.StateMount + clockFile); err == nil {
 		raiseClock(info.ModTime())
 	}

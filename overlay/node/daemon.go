@@ -114,14 +114,14 @@ func NewDaemon(p Parts) *Daemon {
 	if d.clock = p.Now; d.clock == nil {
 		d.clock = time.Now
 	}
-	if p.Boot.Sealed {
+	if p.Boot.Sealed() {
 		var err error
 		if d.gate, err = trust.Open(p.Root, p.Image.SecureBoot); err != nil {
 			d.gateFaults.Warnf(diag.Pos{}, "%v", err)
 		}
 	}
 	d.host = &host.Host{
-		Root: p.Root, System: p.System, Persist: p.Image.Persist, KeysTried: d.wake.Raise, NeedsTLS: p.Boot.Sealed,
+		Root: p.Root, System: p.System, Persist: p.Image.Persist, KeysTried: d.wake.Raise, NeedsTLS: p.Boot.Sealed(),
 	}
 	d.network = nettrial.New(d.path(networkFile), func(ctx context.Context) nettrial.Reach {
 		return d.lessOwnVIP(p.Probe(ctx, d.servers()))

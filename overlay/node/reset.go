@@ -33,7 +33,7 @@ func (m Machine) Reset(ctx context.Context, w io.Writer, confirm func() error) e
 	fmt.Fprintf(w, "A reset erases %s: the cluster's data, all local volumes, the node's identity and its config "+
 		"under %s.\n", boot.StateDevice, layout.StateDir)
 	fmt.Fprintln(w, "The image and the config partition stay, and so do other partitions and disks.")
-	if boot.Sealed {
+	if boot.Sealed() {
 		fmt.Fprintf(w, "So do %s and the copy of the data source. The disk gets a new key.\n", layout.ConfigMount)
 	}
 	if appliedConfig(m.Root) != nil {
@@ -48,7 +48,7 @@ func (m Machine) Reset(ctx context.Context, w io.Writer, confirm func() error) e
 	if err := confirm(); err != nil {
 		return err
 	}
-	if partition := configpart.Of(m.Root, boot); boot.Sealed {
+	if partition := configpart.Of(m.Root, boot); boot.Sealed() {
 		err = trust.Reset(m.Root, boot.Disk, partition, appliedConfig(m.Root))
 	} else {
 		err = markForReset(m.Root, partition.Write)

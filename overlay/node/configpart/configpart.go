@@ -32,7 +32,7 @@ type Partition struct{ Device, Dir string }
 
 // Of returns the partition of the node below root.
 func Of(root string, boot layout.Boot) Partition {
-	if boot.Sealed {
+	if boot.Sealed() {
 		return Partition{boot.ConfigDevice, root + asideMount}
 	}
 	return Partition{boot.ConfigDevice, root + layout.ConfigMount}

@@ -94,7 +94,7 @@ func ThisNode(boot layout.Boot, image *manifest.Manifest) (*Node, error) {
 		Node: update.Node{
 			Image: update.Summarize(image, root), SlotSize: boot.IdleSize,
 			UnderBIOS: image.BootsUnderBIOS() && layout.UnderBIOS(),
-			Signers:   firmware.Signers(efivar.Machine, image.SecureBoot, boot.Sealed),
+			Signers:   firmware.Signers(efivar.Machine, image.SecureBoot, boot.Sealed()),
 		},
 		Distribution: k3s.Of(image), PublicKeys: image.PublicKeys, Preloaded: image.Images,
 		BootID: strings.TrimSpace(string(id)), BootedOnTrial: boot.Trial,
