@@ -30,7 +30,9 @@ func TestOmittedComponentsAreNotOnTheDisk(t *testing.T) {
 	}
 	root := extractRoot(t, image)
 	named := regexp.MustCompile(`(?m)^.*(coredns|local-(path|storage)|metrics-server|traefik|klipper|runtimes|busybox).*$`)
-	if files := named.FindAllString(command(t, "find", root, "-printf", `%P\n`), -1); len(files) > 0 {
+	// AppArmor brings a profile for Debian's own busybox.
+	listing := command(t, "find", root, "!", "-path", "*/apparmor.d/busybox", "-printf", `%P\n`)
+	if files := named.FindAllString(listing, -1); len(files) > 0 {
 		t.Errorf("the root holds %q", files)
 	}
 	archives, _ := filepath.Glob(filepath.Join(root, layout.ImagesDir, "*"))
