@@ -31,6 +31,7 @@ func TestInstalledKilnBuildsBothArchitectures(t *testing.T) {
 		t.Fatalf("the build wrote\n%s", want)
 	}
 
+	commit := command(t, "git", "rev-parse", "HEAD")[:12]
 	for _, c := range []struct{ name, script, path string }{
 		{"go install", `GOBIN=$1/usr/bin go install ./cmd/kiln`, os.Getenv("PATH")},
 		{"make install", `make install PREFIX=$1/usr`, os.Getenv("PATH")},
@@ -42,7 +43,9 @@ func TestInstalledKilnBuildsBothArchitectures(t *testing.T) {
 			command(t, "git", "clone", "-q", "file://"+top, clone)
 			command(t, "env", "-C", clone, "sh", "-ec", c.script, "sh", target)
 			check(t, os.RemoveAll(clone))
-			if got := sums(t, filepath.Join(target, "usr/bin/kiln"), c.path); got != want {
+			program := filepath.Join(target, "usr/bin/kiln")
+			check(t, holds(commit)(tryCommand(program, "version")))
+			if got := sums(t, program, c.path); got != want {
 				t.Errorf("got the sums\n%swant\n%s", got, want)
 			}
 		})
