@@ -143,6 +143,8 @@ func TestRKE2(t *testing.T) {
 		const write = "sudo kubectl --kubeconfig /var/copy.yaml create configmap "
 		n.run("sudo cp " + k3s.RKE2.Kubeconfig() + " /var/copy.yaml && " + write + "before")
 		s.stage(n, "2.0.0")
+		// Only a change of version runs on a scratch copy, and there is one release at hand.
+		n.run(`sudo sed -i -E 's/("from":\{[^}]*"k3s":"[^"]*)/\10/' /var/lib/kiln/upgrade.json`)
 		n.reboot("sudo reboot")
 		n.waitSSH()
 		n.await("the trial's API", readyTimeout, func() error { return holds("127.0.0.1:6443")(n.try("ss -Hltn")) })
