@@ -16,7 +16,7 @@ import (
 
 // LastError implements supervisor.Service.
 func (k *K3s) LastError(ctx context.Context, setup *supervisor.Setup) string {
-	if log := k.pods.failingLog(); log != "" {
+	if log := readLog(k.pods.failing); log != "" {
 		pod := filepath.Base(filepath.Dir(k.pods.failing))
 		return "its pod " + pod + " keeps ending: " +
 			cmp.Or(logs.LastError(log, setup.Config, NodeName(setup)), "see "+k.pods.failing)

@@ -19,6 +19,7 @@ import (
 
 	"kiln/internal/kube"
 	"kiln/k3s"
+	"kiln/k3s/logs"
 	"kiln/overlay/node/supervisor"
 )
 
@@ -27,6 +28,12 @@ import (
 
 // crashRestarts is how many restarts in a row show that a pod fails. A sound one restarts when the API does.
 const crashRestarts = 3
+
+// keepsEnding asks for twice as many where the log names no fault: after a boot, RKE2 may kill a sound pod several
+// times over, as it takes an old sandbox for the latest.
+func keepsEnding(restarts int, log string, config *k3s.Config) bool {
+	return restarts >= 2*crashRestarts || restarts >= crashRestarts && logs.LastError(readLog(log), config, "") != ""
+}
 
 // staticPod is one as its manifest has it now. Its UID is a hash of all that it runs with.
 type staticPod struct{ Name, UID string }
@@ -42,18 +49,18 @@ func readStaticPods(root string, config *k3s.Config) (pods []staticPod) {
 	return pods
 }
 
-// runs returns the logs of a pod's last runs, oldest first, and how often it has restarted.
-func (p staticPod) runs(root string) (logs []string, restarts int) {
-	logs, _ = filepath.Glob(root + "/var/log/pods/*_" + p.UID + "/*/*.log") // a UID is hexadecimal
+// runs returns how often a pod has restarted, and the log of the last run that is sure to have ended.
+func (p staticPod) runs(root string) (restarts int, ended string) {
+	files, _ := filepath.Glob(root + "/var/log/pods/*_" + p.UID + "/*/*.log") // a UID is hexadecimal
 	number := func(log string) int {
 		n, _ := strconv.Atoi(strings.TrimSuffix(filepath.Base(log), ".log"))
 		return n
 	}
-	slices.SortFunc(logs, func(a, b string) int { return cmp.Compare(number(a), number(b)) })
-	if len(logs) > 0 {
-		restarts = number(logs[len(logs)-1])
+	if len(files) == 0 {
+		return 0, ""
 	}
-	return logs, restarts
+	slices.SortFunc(files, func(a, b string) int { return cmp.Compare(number(a), number(b)) })
+	return number(files[len(files)-1]), files[max(0, len(files)-2)]
 }
 
 // mirrorPod is what the API shows of a static pod.
@@ -100,16 +107,15 @@ func (w *podWatch) health(config *k3s.Config, shown []mirrorPod, apiErr error) s
 	}
 	w.failing = ""
 	for _, p := range readStaticPods(w.root, config) {
-		logs, restarts := p.runs(w.root)
+		restarts, log := p.runs(w.root)
 		isWell := slices.ContainsFunc(shown, p.isReadyAs) || apiErr != nil && !k3s.RunsBeforeAPI(p.Name)
 		if _, seen := w.since[p.UID]; isWell || !seen {
 			w.since[p.UID] = restarts
 		}
 		switch {
 		case isWell || w.failing != "":
-		case restarts-w.since[p.UID] >= crashRestarts:
-			// The last run may not have ended yet.
-			health, w.failing = supervisor.Crashed, logs[max(0, len(logs)-2)]
+		case keepsEnding(restarts-w.since[p.UID], log, config):
+			health, w.failing = supervisor.Crashed, log
 		case apiErr == nil:
 			health = supervisor.Starting
 		}
@@ -120,9 +126,9 @@ func (w *podWatch) health(config *k3s.Config, shown []mirrorPod, apiErr error) s
 // runtimePrefix starts each line of a container's log.
 var runtimePrefix = regexp.MustCompile(`(?m)^\S+ std(out|err) [FP] `)
 
-// failingLog returns the end of what the failing pod has printed, or "".
-func (w *podWatch) failingLog() string {
-	file, err := os.Open(w.failing)
+// readLog returns the end of what a container has printed, or "".
+func readLog(name string) string {
+	file, err := os.Open(name)
 	if err != nil {
 		return ""
 	}

@@ -54,12 +54,22 @@ func TestHealthIsThatOfTheStaticPods(t *testing.T) {
 	expect("and has yet to come back", supervisor.Starting, nil, "api2")
 	run("api2", crashRestarts)
 	expect("the API server keeps ending", supervisor.Crashed, down)
-	if why := logs.LastError(w.failingLog(), config, "n"); why != "unknown flag: --api2" {
+	if why := logs.LastError(readLog(w.failing), config, "n"); why != "unknown flag: --api2" {
 		t.Errorf("the reason is %q", why)
 	}
 	expect("it has recovered", supervisor.Healthy, nil, "api2", "sched")
 	run("sched", 5+crashRestarts)
 	expect("the scheduler keeps ending", supervisor.Crashed, nil, "api2")
+
+	// RKE2 kills a sound etcd, a few times over, while it tidies the sandboxes of an earlier boot.
+	place(0, "etcd")
+	expect("etcd has yet to start", supervisor.Starting, down, "api2")
+	for n := range 2 * crashRestarts {
+		write(fmt.Sprintf("/var/log/pods/kube-system_p-n_etcd/p/%d.log", n), "2026-01-01T00:00:00Z stderr F serving\n")
+		expect("etcd is killed", supervisor.Starting, down, "api2")
+	}
+	write(fmt.Sprintf("/var/log/pods/kube-system_p-n_etcd/p/%d.log", 2*crashRestarts), "")
+	expect("etcd keeps ending without a word", supervisor.Crashed, down, "api2")
 
 	config.Role, w = k3s.Agent, podWatch{root: t.TempDir()}
 	place(5, "proxy")
