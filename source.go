@@ -377,6 +377,7 @@ import "embed"
 //go:embed overlay/node/serve.go
 //go:embed overlay/node/service/background.go
 //go:embed overlay/node/service/durable.go
+//go:embed overlay/node/service/heartbeat.go
 //go:embed overlay/node/service/journal.go
 //go:embed overlay/node/service/labels.go
 //go:embed overlay/node/service/probe.go

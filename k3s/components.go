@@ -28,6 +28,11 @@ type Component struct {
 
 const networkPolicy = "network-policy"
 
+// RunsPolicyController reports whether the node enforces NetworkPolicy with k3s's own controller.
+func (c *Config) RunsPolicyController() bool {
+	return c.RunsKubelet() && c.Distribution().offers(networkPolicy) && !slices.Contains(c.Disabled, networkPolicy)
+}
+
 // PolicyRemedy says why no NetworkPolicy is enforced and what to do, for where none is.
 func (d *Distribution) PolicyRemedy() string {
 	if !d.offers(networkPolicy) {

@@ -3,6 +3,8 @@ package kube
 import (
 	"context"
 	"net/url"
+	"slices"
+	"time"
 )
 
 // Node is the part of a Node object that kiln reads.
@@ -69,4 +71,16 @@ func (c *Client) SetTaints(ctx context.Context, node *Node, taints []Taint) erro
 		"spec":     map[string]any{"taints": taints},
 	}
 	return c.Patch(ctx, nodePath(node.Name), MergePatch, patch, nil)
+}
+
+// RenewReady sets the heartbeat of a Node that has been reported Ready since a time, and reports whether it has.
+func (c *Client) RenewReady(ctx context.Context, name string, since time.Time) bool {
+	node, err := c.Node(ctx, name)
+	isPresent := func(c Condition) bool { return c.Type == "Ready" && c.Status == "True" && c.Heartbeat.After(since) }
+	if err != nil || !slices.ContainsFunc(node.Status.Conditions, isPresent) {
+		return false
+	}
+	ready := map[string]string{"type": "Ready", "lastHeartbeatTime": time.Now().UTC().Format(time.RFC3339)}
+	patch := map[string]any{"status": map[string]any{"conditions": []any{ready}}}
+	return c.Patch(ctx, nodePath(name)+"/status", StrategicPatch, patch, nil) == nil
 }

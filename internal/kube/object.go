@@ -32,6 +32,8 @@ type Condition struct {
 	Type    string `json:"type"`
 	Status  string `json:"status"`
 	Message string `json:"message"`
+	// Heartbeat is when a Node's condition was last confirmed.
+	Heartbeat time.Time `json:"lastHeartbeatTime,omitzero"`
 }
 
 // Task is a Job or a Pod.

@@ -50,6 +50,7 @@ type K3s struct {
 	systemd *dbus.Conn
 	// stopBackground is nil until k3s has reported ready since its last start.
 	stopBackground func()
+	stopHurry      context.CancelFunc
 	pods           podWatch
 	findings
 }
@@ -95,6 +96,10 @@ func (k *K3s) Start(ctx context.Context, setup *supervisor.Setup) error {
 	k.set(func(f *findings) { f.prepared, f.moved, f.labels, f.addons = faults, nil, nil, nil })
 	log.Printf("starting %s %s as %s", k3s.Of(k.Image).Name, setup.Config.Role, diag.Printable(setup.NodeName))
 	_, err = k.systemd.StartUnitContext(ctx, k.unit(), "replace", nil)
+	if err == nil && setup.Config.RunsPolicyController() {
+		ctx, k.stopHurry = context.WithCancel(ctx)
+		go hurryPolicies(ctx, setup)
+	}
 	return err
 }
 
@@ -119,6 +124,9 @@ func (k *K3s) pauseBackground() {
 
 func (k *K3s) stop(ctx context.Context) error {
 	k.pauseBackground()
+	if k.stopHurry != nil {
+		k.stopHurry()
+	}
 	if !WasStarted() {
 		return nil
 	}
