@@ -64,9 +64,9 @@ type Boot struct {
 	// Trial means that the image was started on trial, with a watchdog.
 	Trial bool `json:"trial,omitempty"`
 	// SlotDevice holds the running root. IdleDevice is the other slot.
-	SlotDevice string `json:"slotDevice"`
-	IdleDevice string `json:"idleDevice"`
-	IdleSize   int64  `json:"idleSize"`
+	SlotDevice string     `json:"slotDevice"`
+	IdleDevice string     `json:"idleDevice"`
+	IdleSize   int64      `json:"idleSize"`
 	Encryption Encryption `json:"encryption,omitzero"`
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // k3s starts its NetworkPolicy controller after flannel, and has it wait for a heartbeat in the Node's Ready condition
-// that is later still. If the node is Ready by then, the kubelet's next is five minutes off. Until that one no policy is
+// that is later still. If the node is Ready by then, the kubelet's next is five minutes off. Until then no policy is
 // enforced, and an agent does not report that it has started.
 
 // hurryPolicies renews that heartbeat for two minutes, from when the kubelet that is just starting has reported Ready.
