@@ -115,8 +115,9 @@ func (o official) compile(pkg, file string) {
 	// Go links again only if this file is out of date.
 	kept, err := filepath.Abs(filepath.Join("../.tools/official", pkg))
 	check(o.t, err)
-	o.shell(`go build -C "$SOURCE" -trimpath -buildvcs=false -tags "$1" -ldflags "$2" -o "$3" "$4"; cp "$3" "$5"`,
-		tags, ldflags, kept, pkg, file)
+	flags := append(k3s.CompilerFlags(), "-trimpath", "-buildvcs=false", "-tags", tags, "-ldflags", ldflags)
+	o.shell(`go build -C "$SOURCE" "$@"`, append(flags, "-o", kept, pkg)...)
+	o.shell(`cp "$1" "$2"`, kept, file)
 }
 
 // publish puts the release on a loopback server.

@@ -46,6 +46,15 @@ type Program struct {
 	Minutes int `json:"-"`
 }
 
+// CompilerFlags returns go build's flags for the compiler. The linker would drop the debugging data anyway.
+func (p Program) CompilerFlags() []string {
+	flags := []string{"-gcflags=all=-dwarf=false"}
+	for _, pattern := range p.Cold {
+		flags = append(flags, "-gcflags="+pattern+"=-dwarf=false -l")
+	}
+	return flags
+}
+
 // What K3s keeps of its module.
 const (
 	ManifestsDir = "manifests"

@@ -173,12 +173,7 @@ func (b build) args(verb string, flags ...string) []string {
 	// With the pure Go resolver everywhere, programs with and without cgo share compiled packages.
 	tags := append([]string{"netgo", "osusergo"}, b.recipe.Tags...)
 	args := []string{verb, "-mod=mod", "-trimpath", "-buildvcs=false", "-tags", strings.Join(tags, ",")}
-	// The linker would drop the debugging data anyway.
-	args = append(args, "-gcflags=all=-dwarf=false")
-	for _, pattern := range b.recipe.Cold {
-		args = append(args, "-gcflags="+pattern+"=-dwarf=false -l")
-	}
-	args = slices.Concat(args, flags, b.recipe.Packages)
+	args = slices.Concat(args, b.recipe.CompilerFlags(), flags, b.recipe.Packages)
 	if b.recipe.Main != "" {
 		args = append(args, "./"+b.recipe.Name)
 	}
