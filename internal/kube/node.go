@@ -74,13 +74,15 @@ func (c *Client) SetTaints(ctx context.Context, node *Node, taints []Taint) erro
 }
 
 // RenewReady sets the heartbeat of a Node that has been reported Ready since a time, and reports whether it has.
-func (c *Client) RenewReady(ctx context.Context, name string, since time.Time) bool {
+// A Node that cannot be read has not. The error is that of the patch.
+func (c *Client) RenewReady(ctx context.Context, name string, since time.Time) (bool, error) {
 	node, err := c.Node(ctx, name)
-	isPresent := func(c Condition) bool { return c.Type == "Ready" && c.Status == "True" && c.Heartbeat.After(since) }
+	isPresent := func(c Condition) bool { return c.IsReady() && c.Heartbeat.After(since) }
 	if err != nil || !slices.ContainsFunc(node.Status.Conditions, isPresent) {
-		return false
+		return false, nil //nolint:nilerr // the API is not up for most of a start
 	}
 	ready := map[string]string{"type": "Ready", "lastHeartbeatTime": time.Now().UTC().Format(time.RFC3339)}
 	patch := map[string]any{"status": map[string]any{"conditions": []any{ready}}}
-	return c.Patch(ctx, nodePath(name)+"/status", StrategicPatch, patch, nil) == nil
+	err = c.Patch(ctx, nodePath(name)+"/status", StrategicPatch, patch, nil)
+	return err == nil, err
 }

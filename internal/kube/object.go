@@ -36,6 +36,9 @@ type Condition struct {
 	Heartbeat time.Time `json:"lastHeartbeatTime,omitzero"`
 }
 
+// IsReady reports whether this is the Ready condition, and true.
+func (c Condition) IsReady() bool { return c.Type == "Ready" && c.Status == "True" }
+
 // Task is a Job or a Pod.
 type Task struct {
 	Kind   string `json:"kind"`

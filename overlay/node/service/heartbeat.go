@@ -4,8 +4,10 @@ package service
 
 import (
 	"context"
+	"log"
 	"time"
 
+	"kiln/internal/diag"
 	"kiln/internal/kube"
 	"kiln/internal/wait"
 	"kiln/overlay/node/supervisor"
@@ -26,8 +28,11 @@ func hurryPolicies(ctx context.Context, setup *supervisor.Setup) {
 			continue
 		}
 		if client, err := kube.Open(setup.Config.NodeKubeconfig()); err == nil {
-			if client.RenewReady(ctx, NodeName(setup), began) {
+			if renewed, err := client.RenewReady(ctx, NodeName(setup), began); renewed {
 				done++
+			} else if err != nil {
+				log.Printf("cannot renew the Node's heartbeat, so network policies may wait five minutes: %s",
+					diag.Printable(err.Error()))
 			}
 			client.Close()
 		}

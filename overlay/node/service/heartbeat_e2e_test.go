@@ -31,7 +31,10 @@ func TestOnlyAPresentReadyConditionIsRenewed(t *testing.T) {
 		if err := client.Create(t.Context(), "/api/v1/nodes", node); err != nil {
 			t.Fatal(err)
 		}
-		renewed := client.RenewReady(t.Context(), name, began)
+		renewed, err := client.RenewReady(t.Context(), name, began)
+		if err != nil {
+			t.Fatal(err)
+		}
 		after, err := client.Node(t.Context(), name)
 		if err != nil || len(after.Status.Conditions) != 2 {
 			t.Fatalf("%s: the node is %+v (%v)", name, after, err)

@@ -72,8 +72,8 @@ type mirrorPod struct {
 }
 
 func (p staticPod) isReadyAs(m mirrorPod) bool {
-	isReady := func(c kube.Condition) bool { return c.Type == "Ready" && c.Status == "True" }
-	return m.Annotations["kubernetes.io/config.hash"] == p.UID && slices.ContainsFunc(m.Status.Conditions, isReady)
+	return m.Annotations["kubernetes.io/config.hash"] == p.UID &&
+		slices.ContainsFunc(m.Status.Conditions, kube.Condition.IsReady)
 }
 
 // podWatch follows the static pods of one start.
