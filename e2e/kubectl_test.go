@@ -107,7 +107,7 @@ spec:
   containers:
     - name: probe
       image: kiln.local/busybox:1
-      command: [sleep, "86400"]
+      command: [sh, -c, "trap exit TERM; sleep 86400 & wait"]
       volumeMounts: [{name: data, mountPath: /data}]
   volumes:
     - {name: data, persistentVolumeClaim: {claimName: data}}

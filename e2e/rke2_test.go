@@ -23,7 +23,7 @@ components: [canal]
 addons: [{name: site, manifests: [site.yaml], mode: enforce}]
 `
 
-// The pod is in kube-system, which the profile leaves unrestricted.
+// The pod is in kube-system, which the profile leaves unrestricted. It ignores SIGTERM, so a shutdown must kill it.
 const rke2Addon = `apiVersion: v1
 kind: ConfigMap
 metadata: {name: site, namespace: kube-system}

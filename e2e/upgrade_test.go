@@ -23,7 +23,7 @@ metadata: %s
 spec:
   terminationGracePeriodSeconds: 1
   containers:
-    - {name: main, image: "kiln.local/busybox:1", command: [sh, -c, "echo %s; exec sleep 86400"]}
+    - {name: main, image: "kiln.local/busybox:1", command: [sh, -c, "trap exit TERM; echo %s; sleep 86400 & wait"]}
 `
 
 const addonsSpec = `k3s: {source: build}
