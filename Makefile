@@ -62,7 +62,7 @@ e2e-smoke: image ## Boot the quick start, use it, cut its power and boot it agai
 
 e2e: image $(PROGRAMS) ## Run the scenarios on real k3s that have not passed on this code; needs root for its namespaces
 	@scripts/need $(E2E_TOOLS) $(QEMU_amd64) $(QEMU_arm64) $(call compiler,arm64) u-boot-qemu
-	@scripts/need busybox-static curl iptables jq
+	@scripts/need busybox-static curl iptables jq libfaketime
 	rm -rf .tools/root && mkdir -p .tools && scripts/extract-root $(IMAGE) .tools/root
 	KILN_TEST_K3S=$(CURDIR)/.tools/root/usr/lib/k3s/bin/k3s KILN_TEST_PROGRAMS=$(CURDIR)/$(PROGRAMS)/bin \
 		scripts/e2e $(if $(AGAIN),--again) '$(RUN)'

@@ -93,7 +93,7 @@ const frugalServers = `k3s:
       [leader-elect-lease-duration=300s, leader-elect-renew-deadline=240s, leader-elect-retry-period=30s]
   env: {CATTLE_ELECTION_LEASE_DURATION: 300s, CATTLE_ELECTION_RENEW_DEADLINE: 240s, CATTLE_ELECTION_RETRY_PERIOD: 30s}
 # A server ends while there is none to join, and its restarts would starve the first.
-write_files: [{path: /etc/systemd/system/k3s.service.d/pause.conf, content: "[Service]\nRestartSec=45s\n"}]
+write_files: [{path: /etc/systemd/system/k3s.service.d/pause.conf, content: "[Service]\nRestartSec=15s\n"}]
 `
 
 // haCluster is examples/ha as VMs.
@@ -105,7 +105,12 @@ type haCluster struct {
 }
 
 // bootExample leaves out the lines of the cluster file that without matches.
-func bootExample(t *testing.T, image, without string) *haCluster {
+func bootExample(t *testing.T, without string) *haCluster {
+	// No step needs a pod, and each would slow all.
+	spec := command(t, "cat", "../examples/ha/kiln.yaml")
+	image := build(t, map[string]string{
+		"kiln.yaml": regexp.MustCompile(`(?m)^components:.*`).ReplaceAllString(spec, "components: []"),
+	})
 	text := regexp.MustCompile(without).ReplaceAllString(command(t, "cat", "../examples/ha/cluster.yaml"), "")
 	c := &haCluster{files: map[string]string{
 		"cluster.yaml": text + "config: [common.yaml]\nserverConfig: [servers.yaml]\n",
@@ -173,16 +178,7 @@ func (c *haCluster) blank(t *testing.T, nodes ...string) {
 // TestAClusterFromOneFile changes settings on two of the example's nodes, as a restart of k3s beside two more
 // emulated servers takes too long. TestAdoptAndRotate restarts the members of etcd in turn, in namespaces.
 func TestAClusterFromOneFile(t *testing.T) {
-	// No step needs a pod, and each would slow all.
-	spec := command(t, "cat", "../examples/ha/kiln.yaml")
-	image := build(t, map[string]string{
-		"kiln.yaml": regexp.MustCompile(`(?m)^components:.*`).ReplaceAllString(spec, "components: []"),
-	})
-	t.Run("a server and an agent", func(t *testing.T) { changeSettings(t, bootExample(t, image, `.*name: s[23],.*`)) })
-	t.Run("three servers and an agent", func(t *testing.T) { lookAtCluster(t, bootExample(t, image, `^$`)) })
-}
-
-func changeSettings(t *testing.T, c *haCluster) {
+	c := bootExample(t, `.*name: s[23],.*`)
 	c.files["common.yaml"] = kubeletSetting("max-pods=50")
 	c.step(t, "a kubelet setting", "common.yaml", "", "", func(t *testing.T) {
 		c.run(0, "apply", `\+ k3s kubelet-arg: max-pods=50`, `(?s)s1: done.*a1: done`)
@@ -216,7 +212,9 @@ func changeSettings(t *testing.T, c *haCluster) {
 	})
 }
 
-func lookAtCluster(t *testing.T, c *haCluster) {
+func TestThreeServersFromOneFile(t *testing.T) {
+	slowClocks(t)
+	c := bootExample(t, `^$`)
 	c.step(t, "a wrong address", "cluster.yaml", "192.0.2.12/24", "192.0.2.99/24", func(*testing.T) {
 		c.run(1, "apply", "s2: etcd knows it by its present address", "no node was changed")
 	})

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"kiln/cluster/vm"
 )
 
 // session is a `kiln run`, used only through the files that it hands to its user.
@@ -59,6 +61,21 @@ func launch(t *testing.T, image, dir string, flags ...string) *session {
 		return holds("export KUBECONFIG=")(said(), nil)
 	})
 	return s
+}
+
+// slowClocks runs the clocks of the test's emulated VMs at a third of the host's, so that they seem three times
+// as fast. Otherwise three servers spend two processors on their periodic work, and on retries after time-outs.
+func slowClocks(t *testing.T) {
+	if vm.Accelerator("amd64") != "" {
+		return
+	}
+	libraries, _ := filepath.Glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+	if len(libraries) == 0 {
+		t.Fatal("install libfaketime")
+	}
+	t.Setenv("LD_PRELOAD", libraries[0])
+	t.Setenv("FAKETIME_ONLY_CMDS", "qemu-system-x86_64")
+	t.Setenv("FAKETIME", "+0 x0.33")
 }
 
 func (s *session) running() bool {
