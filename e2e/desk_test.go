@@ -91,7 +91,6 @@ const frugalServers = `k3s:
     etcd-arg: [heartbeat-interval=1000, election-timeout=10000]
     kube-controller-manager-arg:
       [leader-elect-lease-duration=300s, leader-elect-renew-deadline=240s, leader-elect-retry-period=30s]
-  env: {CATTLE_ELECTION_LEASE_DURATION: 300s, CATTLE_ELECTION_RENEW_DEADLINE: 240s, CATTLE_ELECTION_RETRY_PERIOD: 30s}
 # A server ends while there is none to join, and its restarts would starve the first.
 write_files: [{path: /etc/systemd/system/k3s.service.d/pause.conf, content: "[Service]\nRestartSec=15s\n"}]
 `
@@ -234,8 +233,7 @@ func TestThreeServersFromOneFile(t *testing.T) {
 		_, err := os.Stat(strings.TrimSpace(c.run(0, "backup -o "+t.TempDir())))
 		check(t, err)
 	})
-	// Two processors cannot bring it on to Ready beside the others. TestRemoveAndReplaceAServer does, in namespaces.
-	c.step(t, "the first server's replacement joins etcd", "common.yaml", "", "", func(t *testing.T) {
+	c.step(t, "the first server's replacement joins", "common.yaml", "", "", func(t *testing.T) {
 		c.blank(t, "s1")
 		c.run(0, "remove s1", "s1 has left the cluster")
 		const joined = "sudo grep -o 'https://[0-9.:]*' /var/lib/kiln/config.d/kiln-joined.yaml && " +
@@ -243,5 +241,6 @@ func TestThreeServersFromOneFile(t *testing.T) {
 		poll(t, "s1 is a member", 2*readyTimeout, 30*time.Second, func() error {
 			return holds("Name:s1-")(c.trySSH("s1", joined))
 		})
+		c.awaitHealth("s1")
 	})
 }
