@@ -114,6 +114,8 @@ func TestInstallerAsksFromUSB(t *testing.T) {
 	n.start(options)
 	check(t, holds(`"kiln" from HD(1,GPT`)(n.waitConsole(`BdsDxe: starting.*\n`)[0], nil))
 	n.waitSSH()
+	// QEMU's card has an ID that cdc_subset claims too, and that driver would call it usb0 if it loaded first.
+	n.run("sudo modprobe cdc_ether")
 	// Plugged in now, the card is sure to be the second.
 	tellQEMU(t, monitor, "device_add usb-net,netdev=usb,mac=40:54:00:00:00:07")
 	eventually(t, "the USB card and the raw partition", time.Minute, func() error {
