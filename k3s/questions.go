@@ -69,7 +69,7 @@ func (c *Config) RunsHelm() bool { return !c.Bool("disable-helm-controller") }
 // KubeletHealth returns the URL of the kubelet's health, or "" if there is none or it has been moved.
 func (c *Config) KubeletHealth() string {
 	moves := func(arg string) bool { return strings.Contains(arg, "healthz-") }
-	if !c.RunsKubelet() || slices.ContainsFunc(c.Values("kubelet-arg"), moves) {
+	if !c.RunsKubelet() || slices.ContainsFunc(c.Values(KubeletArg), moves) {
 		return ""
 	}
 	return "http://127.0.0.1:10248/healthz"
@@ -222,3 +222,6 @@ func (c *Config) TokenFiles() []string {
 	made := []string{c.ServerDir() + "/token", c.ServerDir() + "/agent-token", c.Distribution().NodeDir + "/password"}
 	return slices.Concat(made, c.Values("token-file"), c.Values("agent-token-file"))
 }
+
+// KubeletArg is the setting that passes flags to the kubelet.
+const KubeletArg = "kubelet-arg"

@@ -43,7 +43,7 @@ var unreadFiles = []struct{ form, reader, advice string }{
 	{`/etc/containerd/`, "",
 		"k3s has its own containerd; use k3s.registries, or a template in /var/lib/rancher/k3s/agent/etc/containerd"},
 	{`/etc/docker/`, "docker.io", "nodes run containerd; put mirrors under k3s.registries"},
-	{`/etc/(default|sysconfig)/kubelet$`, "", "put the kubelet's flags under k3s.config.kubelet-arg"},
+	{`/etc/(default|sysconfig)/kubelet$`, "", "put the kubelet's flags under k3s.config." + k3s.KubeletArg},
 	{`/etc/systemd/system/containerd\.service\.d/`, "containerd",
 		"k3s runs containerd itself; put variables under k3s.env"},
 	{`/etc/(apt/|apk/|dnf/|yum\.(conf$|repos\.d/)|zypp/)`, "",
